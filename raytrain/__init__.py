@@ -1,0 +1,1 @@
+"""Recommenders that learn from review text, on Ray."""

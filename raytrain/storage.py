@@ -1,0 +1,120 @@
+"""Files and folders, on a local disk or on S3."""
+
+import json
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from raytrain.errors import RaytrainError
+
+S3 = "s3://"
+
+
+@cache
+def _s3(bucket: str) -> fs.FileSystem:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL")
+    return fs.S3FileSystem(endpoint_override=endpoint, region=None if endpoint else fs.resolve_s3_region(bucket))
+
+
+@dataclass(frozen=True)
+class Place:
+    """An absolute path or an s3:// address. It pickles as text, so tasks on other nodes can open it."""
+
+    address: str
+
+    @classmethod
+    def of(cls, where: "PlaceLike") -> "Place":
+        text = str(where)
+        if text.startswith(S3):
+            return cls(text.rstrip("/"))
+        if "://" in text:
+            raise RaytrainError(f"{text}: only local paths and s3:// addresses are supported")
+        return cls(str(Path(text).expanduser().resolve()))
+
+    def __str__(self) -> str:
+        return self.address
+
+    def __truediv__(self, name: str) -> "Place":
+        return Place(f"{self.address}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return not self.address.startswith(S3)
+
+    @property
+    def name(self) -> str:
+        return self.address.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Place":
+        return Place(self.address.rpartition("/")[0] or "/")
+
+    @property
+    def path(self) -> str:
+        """The address as `filesystem` wants it."""
+        return self.address.removeprefix(S3)
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return fs.LocalFileSystem(use_mmap=True) if self.is_local else _s3(self.path.partition("/")[0])
+
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self.info().type == fs.FileType.Directory)
+
+    def children(self) -> list["Place"]:
+        """What a folder holds, by name; nothing if it does not exist."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [self / name for name in sorted(info.base_name for info in found)]
+
+    def remove(self) -> None:
+        if self.is_folder():
+            self.filesystem.delete_dir(self.path)
+        elif self.exists():
+            self.filesystem.delete_file(self.path)
+
+    def open(self) -> pa.NativeFile:
+        """The file's bytes, seekable."""
+        return self.filesystem.open_input_file(self.path)
+
+    def create(self) -> pa.NativeFile:
+        """A stream to write the file, whose folder is made if need be."""
+        if self.is_local:
+            self.filesystem.create_dir(self.parent.path)
+        return self.filesystem.open_output_stream(self.path, compression=None)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def write_bytes(self, content: bytes) -> None:
+        with self.create() as file:
+            file.write(content)
+
+    def read_json(self) -> Any:
+        return json.loads(self.read_bytes())
+
+    def write_json(self, value: Any) -> None:
+        self.write_bytes(json.dumps(value, indent=2).encode())
+
+    def read_parquet(self, columns: list[str] | None = None) -> pa.Table:
+        with self.open() as file:
+            return pq.ParquetFile(file).read(columns)
+
+    def write_parquet(self, table: pa.Table) -> None:
+        with self.create() as file:
+            pq.write_table(table, file)
+
+
+PlaceLike = str | os.PathLike[str] | Place
