@@ -1,0 +1,156 @@
+"""`prepare`: the stages in their order."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raytrain import cluster, folders, formats
+from raytrain.errors import RaytrainError
+from raytrain.preparation.assignment import Assigned, assign
+from raytrain.preparation.config import AspectsLike, PrepareConfig, aspects_setting
+from raytrain.preparation.core import find_core
+from raytrain.preparation.digest import digest
+from raytrain.preparation.domains import require_shared_users
+from raytrain.preparation.inputs import DomainInput, open_domains, recorded
+from raytrain.preparation.reading import DomainRead, read_inputs
+from raytrain.preparation.repeats import Merged, merge_repeats
+from raytrain.preparation.runner import RayRunner, Runner
+from raytrain.preparation.shards import write_shards
+from raytrain.preparation.splits import line_up
+from raytrain.preparation.study import learn_lexicon
+from raytrain.preparation.summary import Summary
+from raytrain.preparation.work import Work
+from raytrain.storage import Place, PlaceLike
+from raytrain.text import DOMAINS
+from raytrain.text.similarity import load_embedding_model
+
+RAY_FROM_BYTES = 512 << 20  # A smaller input is done in less time than a private Ray takes to start.
+BUCKETS = 24  # Divides evenly among 1, 2, 3, 4, 6, 8 and 12 workers.
+BUCKET_BYTES = 128 << 20
+
+Filter = str | Sequence[str] | Mapping[str, Any] | None
+
+
+def prepare(
+    files: formats.Inputs,
+    out: PlaceLike,
+    *,
+    auxiliary: formats.Inputs = (),
+    core: int | None = None,
+    seed: int = 0,
+    split: str = "random",
+    train_share: float = 0.8,
+    columns: Mapping[str, str] | Sequence[str] | None = None,
+    where: Filter = None,
+    auxiliary_where: Filter = None,
+    business: PlaceLike | None = None,
+    time_format: str | None = None,
+    vocabulary: int = 10_000,
+    aspects: AspectsLike = "auto",
+    max_aspects: int = 40,
+    embedding_model: str | None = None,
+    buckets: int | None = None,
+    address: str | None = None,
+    overwrite: bool = False,
+) -> Summary:
+    """Turn reviews into the folder `out`, which every model trains on. docs/data.md describes each setting.
+
+    `files` and `auxiliary` are paths, folders, globs, s3:// addresses or tables. `aspects` is "auto" (the `aspects`
+    column if there is one, otherwise mined), "mined", "off", a list of aspects, or a file that holds such a list.
+    """
+    settings = {
+        "core": core,
+        "seed": seed,
+        "split": split,
+        "train_share": train_share,
+        "vocabulary": vocabulary,
+        "aspects": aspects_setting(aspects),
+        "max_aspects": max_aspects,
+        "embedding_model": embedding_model,
+        "buckets": buckets,
+    }
+    config, place = PrepareConfig.checked(settings, "prepare"), Place.of(out)
+    reading = {"columns": columns, "where": where, "business": business, "time_format": time_format}
+    domains = open_domains(files, auxiliary, config.split_column, auxiliary_where, **reading)
+    if config.split == "cold" and len(domains) == 1:
+        raise RaytrainError("--split cold hides users whom another domain knows; add that domain with --auxiliary")
+    if config.embedding_model:
+        load_embedding_model(config.embedding_model)  # So that a wrong name fails now, not after the long stages.
+    with folders.drafting(place, "data", overwrite=overwrite) as draft, _runner(address, domains, draft) as runner:
+        return _build(runner, config, domains, draft, place)
+
+
+@contextmanager
+def _runner(address: str | None, domains: Sequence[DomainInput], draft: folders.Draft) -> Iterator[Runner]:
+    if not cluster.named(address) and sum(domain.size for domain in domains) < RAY_FROM_BYTES:
+        yield Runner()
+        return
+    with cluster.connect(address):
+        inputs = [Place(address) for domain in domains for address in domain.addresses or ()]
+        cluster.require_shared(draft.work, *inputs)
+        yield RayRunner()
+
+
+def _build(
+    runner: Runner, config: PrepareConfig, domains: list[DomainInput], draft: folders.Draft, out: Place
+) -> Summary:
+    size, result = sum(domain.size for domain in domains), draft.result
+    work = Work(draft.work, config.buckets or BUCKETS * max(1, math.ceil(size / BUCKET_BYTES / BUCKETS)))
+    pieces, read = read_inputs(runner, work, domains)
+    work = replace(work, pieces=pieces)
+    if len(skipped := pa.concat_tables(domain.skipped for domain in read)):
+        (result / "skipped.parquet").write_parquet(skipped)
+
+    merged = merge_repeats(runner, work, [domain.strays for domain in read])
+    if len(domains) > 1:
+        require_shared_users(merged)
+    items = find_core(runner, work, merged.items, config.core) if config.core else merged.items
+    assigned = assign(runner, work, line_up(runner, work, config, items, read[0].has_text), result)
+    (result / "items.parquet").write_parquet(assigned.items.to_arrow())
+
+    totals = assigned.totals
+    lexicon = learn_lexicon(runner, work, config, totals["training_size"].to_list())
+    shards, lexicon = write_shards(runner, work, lexicon, result)
+    lexicon.save(result / "lexicon")
+
+    aspects = {
+        DOMAINS[domain]: lexicon.aspects.filter(pc.field("domain") == domain)["name"].to_pylist()
+        for domain in range(len(domains))
+    }
+    counts = {DOMAINS[number]: _counts(number, domain, merged, assigned) for number, domain in enumerate(read)}
+    summary = Summary(out, counts, aspects, len(assigned.items), len(lexicon.vocabulary), totals["shared_users"][0])
+    learnt = [digest(table) for table in (lexicon.vocabulary, lexicon.polarity, lexicon.aspects)]
+    content = {
+        "config": {**recorded(domains), **config.model_dump()},
+        "fingerprint": folders.fingerprint([assigned.digests, [shard.digest for shard in shards], learnt]),
+        "scales": [list(scale) for scale in totals.select("low", "high").iter_rows()],
+        "n_items": summary.n_items,
+        "n_words": summary.n_words,
+        "n_aspects": len(lexicon.aspects),
+        "shared_users": summary.shared_users,
+        "buckets": [shard.sizes for shard in shards],
+        "counts": counts,
+    }
+    folders.write_manifest(result, "data", content)
+    return summary
+
+
+def _counts(domain: int, read: DomainRead, merged: Merged, assigned: Assigned) -> dict[str, int]:
+    totals = assigned.totals.row(domain, named=True)
+    distinct = int(merged.items.filter(domain=domain)["reviews"].sum())
+    reviews = totals["train"] + totals["valid"] + totals["test"]
+    return {
+        "read": read.rows + read.filtered + len(read.skipped),
+        "skipped": len(read.skipped),
+        "filtered": read.filtered,
+        "merged": read.rows - distinct,
+        "dropped": distinct - reviews,
+        "reviews": reviews,
+        **{name: totals[name] for name in ("train", "valid", "test", "copies", "users")},
+        "items": len(assigned.items.filter(domain=domain)),
+    }

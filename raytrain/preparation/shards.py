@@ -1,0 +1,70 @@
+"""Writing DATA/shards: each piece encodes its rows, and each bucket gathers its own."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from raytrain.preparation.digest import digest
+from raytrain.preparation.runner import Runner
+from raytrain.preparation.study import load_piece
+from raytrain.preparation.work import Work, bucket_name, write_arrow
+from raytrain.storage import Place
+from raytrain.text import Lexicon
+from raytrain.text.ragged import Array
+
+
+@dataclass(frozen=True)
+class Shard:
+    bucket: int
+    sizes: dict[str, int]
+    aspect_reviews: Array
+    digest: str
+
+
+def write_shards(runner: Runner, work: Work, lexicon: Lexicon, result: Place) -> tuple[list[Shard], Lexicon]:
+    """Needs items.parquet. Also gives the lexicon with each aspect's number of training reviews."""
+    lexicon.save(work.folder / "lexicon")
+    list(runner.map("Encoding reviews", partial(_encode, work), range(len(work.pieces))))
+    work.discard("corpus", "notices")
+    write = partial(_write, work, result, len(lexicon.aspects))
+    shards = sorted(runner.map("Writing shards", write, range(work.buckets)), key=lambda shard: shard.bucket)
+    reviews = pa.array(np.sum([shard.aspect_reviews for shard in shards], axis=0))
+    aspects = lexicon.aspects.set_column(lexicon.aspects.column_names.index("reviews"), "reviews", reviews)
+    return shards, replace(lexicon, aspects=aspects)
+
+
+def _encode(work: Work, piece: int) -> None:
+    corpus, notices = load_piece(work, piece)
+    domain = notices["domain"][0] if len(notices) else 0
+    encoded = Lexicon.load(work.folder / "lexicon").encode(corpus.take(notices["row"].to_numpy()), domain)
+    encoded = encoded.append_column("position", notices["position"].to_arrow())
+    work.send("encoded", piece, encoded, notices["bucket"].to_numpy(), work.buckets)
+
+
+def _write(work: Work, result: Place, n_aspects: int, bucket: int) -> Shard:
+    rows = work.load("kept", bucket)
+    encoded = work.receive("encoded", range(len(work.pieces)), bucket)
+    encoded = encoded.drop_columns(["position", "sender"]).take(np.argsort(encoded["position"].to_numpy()))
+    item_keys = (result / "items.parquet").read_parquet(["key"])["key"].to_numpy()
+    shard = pa.table(
+        {
+            "user": rows["user"].cast(pa.large_string()),
+            "user_key": rows["user_key"],
+            "item": np.searchsorted(item_keys, rows["item_key"].to_numpy()).astype(np.int32),
+            "rating": rows["rating"].cast(pa.float32()),
+            "valid": rows["valid"],
+            **dict(zip(encoded.column_names, encoded.columns, strict=True)),
+        }
+    ).combine_chunks()
+    write_arrow(result / "shards" / f"{bucket_name(bucket)}.arrow", shard)
+    words, aspects = (shard[name].combine_chunks() for name in ("words", "aspects"))
+    sizes = {
+        "reviews": len(shard),
+        "users": len(shard["user_key"].unique()),
+        "words": len(words.flatten()),
+        "mentions": len(aspects.flatten()),
+    }
+    trained = aspects.filter(~shard["valid"].to_numpy()).flatten().to_numpy()
+    return Shard(bucket, sizes, np.bincount(trained, minlength=n_aspects), digest(shard.drop_columns("user")))
