@@ -20,6 +20,8 @@ gives the ratings that are off the scale of a domain: `[0.0]` for a rare 0 among
 drops the rows that have them, and reports them as skipped with the reason STRAY_RATING.
 """
 
+from raytrain.formats.fetching import fetch
+from raytrain.formats.inspection import Inspection, inspect
 from raytrain.formats.judgements import STRAY_RATING, check_skipped, stray_ratings
 from raytrain.formats.options import ReadOptions
 from raytrain.formats.reading import read_pairs, read_reviews
@@ -35,11 +37,14 @@ __all__ = [
     "Batch",
     "Input",
     "Inputs",
+    "Inspection",
     "Piece",
     "ReadOptions",
     "Source",
     "check_output",
     "check_skipped",
+    "fetch",
+    "inspect",
     "open_sources",
     "read_pairs",
     "read_reviews",

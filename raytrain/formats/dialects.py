@@ -17,8 +17,8 @@ _SAMPLE_ROWS, _TITLE_ROWS, _COLUMN_LIMIT = 200, 30, 10_000
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 _SMALL_NUMBER = re.compile(r"[-+]?(\d{1,2}|100)([.,]\d*)?([eE][-+]?0+)?")
 _TIME = re.compile(r"\d{8,}(\.\d*)?|\d(\.\d*)?[eE]\+?\d+|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}.*")
-AMAZON_USER = re.compile(r"A[0-9A-Z]{8,}(_\d+)*")
-AMAZON_ITEM = re.compile(r"B[0-9A-Z]{9}|\d{1,9}[\dX]")  # A spreadsheet strips an ISBN's leading zeros.
+_AMAZON_USER = re.compile(r"A[0-9A-Z]{8,}(_\d+)*")
+_AMAZON_ITEM = re.compile(r"B[0-9A-Z]{9}|\d{1,9}[\dX]")  # A spreadsheet strips an ISBN's leading zeros.
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def recognise(source: str, lines: Lines, given: Mapping[str, str], need: Need) -
     rows = sample.full_rows
     if sample.width < 2 or 2 * len(rows) < len(sample.rows):
         return None
-    numeric = [column for column in range(sample.width) if mostly(_NUMBER, [row[column] for row in rows[1:]])]
+    numeric = [column for column in range(sample.width) if _mostly(_NUMBER, [row[column] for row in rows[1:]])]
     if known_names(rows[0]) or (numeric and not any(re.search(r"\d", rows[0][column]) for column in numeric)):
         return _with_header(lines, sample, sample.rows.index(rows[0]))
     names = tuple(str(position + 1) for position in range(sample.width))
@@ -75,7 +75,11 @@ def recognise(source: str, lines: Lines, given: Mapping[str, str], need: Need) -
     return Layout(Delimited(sample.separator, names), "table", syntax, names, implied=implied)
 
 
-def mostly(pattern: re.Pattern[str], values: Sequence[str]) -> bool:
+def are_amazon_ids(users: Sequence[str], items: Sequence[str]) -> bool:
+    return _mostly(_AMAZON_USER, users) and _mostly(_AMAZON_ITEM, items)
+
+
+def _mostly(pattern: re.Pattern[str], values: Sequence[str]) -> bool:
     return bool(values) and sum(bool(pattern.fullmatch(value)) for value in values) >= 0.8 * len(values)
 
 
@@ -104,12 +108,12 @@ def _order(source: str, columns: Mapping[str, Sequence[str]], given: Mapping[str
         implied[unplaced[0]] = ids[0]
     elif len(ids) == 2 and len(unplaced) == 2:
         for user, item in (ids, ids[::-1]):
-            if mostly(AMAZON_USER, columns[user]) and mostly(AMAZON_ITEM, columns[item]):
+            if are_amazon_ids(columns[user], columns[item]):
                 implied = {"user": user, "item": item}
         if not implied and "rating" not in need.required:  # PAIRS has a stated order.
             implied = {"user": "1", "item": "2"}
     for role, pattern in (("rating", _SMALL_NUMBER), ("time", _TIME)):
-        fitting = [name for name in free if name not in ids and mostly(pattern, columns[name])]
+        fitting = [name for name in free if name not in ids and _mostly(pattern, columns[name])]
         if len(fitting) == 1:
             implied[role] = fitting[0]
     if missing := [role for role in need.required if role not in given and role not in implied]:

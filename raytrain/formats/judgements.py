@@ -1,6 +1,8 @@
 """Decisions that take the whole input, not one piece of it."""
 
+from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -13,28 +15,37 @@ BROKEN_ROWS = 10
 ZERO_SHARE = 0.02
 STRAY_RATING = "a rating of 0 among 1-5 stars"
 
+Examples = Mapping[str, dict[str, Any]]
+
 
 def check_skipped(name: str, rows_read: int, skipped: pa.Table) -> None:
     """Raise if so many rows are broken that the input is probably misread.
 
     `rows_read` counts the sound rows: those returned and those that `where` left out.
     """
-    broken = pl.DataFrame(skipped).filter(~pl.col("reason").is_in([ANONYMOUS, STRAY_RATING]))
-    check_broken(name, rows_read + len(skipped), len(broken), broken)
+    check_reasons(name, rows_read, *count_reasons(skipped))
 
 
-def check_broken(name: str, total: int, broken: int, examples: pl.DataFrame) -> None:
-    if broken > max(BROKEN_SHARE * total, min(BROKEN_ROWS, total // 3)):
+def count_reasons(skipped: pa.Table) -> tuple[Counter[str], Examples]:
+    """The number of rows skipped for each reason, and the first of them."""
+    rows = pl.DataFrame(skipped)
+    examples = {row["reason"]: row for row in rows.unique("reason", keep="first", maintain_order=True).to_dicts()}
+    return Counter(dict(rows.group_by("reason", maintain_order=True).len().iter_rows())), examples
+
+
+def check_reasons(name: str, rows_read: int, reasons: Counter[str], examples: Examples) -> None:
+    total = rows_read + reasons.total()
+    broken = Counter({reason: rows for reason, rows in reasons.items() if reason not in (ANONYMOUS, STRAY_RATING)})
+    if broken.total() > max(BROKEN_SHARE * total, min(BROKEN_ROWS, total // 3)):
         raise RaytrainError(
-            f"{name}: {broken:,} of {total:,} rows are broken, too many to skip. {commonest_reason(examples)}. "
-            "Mend the file, or check with `raytrain inspect` that the right columns are read"
+            f"{name}: {broken.total():,} of {total:,} rows are broken, too many to skip. "
+            f"{commonest_reason(broken, examples)}. Mend the file, or choose other columns with --column"
         )
 
 
-def commonest_reason(skipped: pl.DataFrame) -> str:
-    reasons = skipped.group_by("reason", maintain_order=True).len()
-    reason = reasons.sort("len", descending=True, maintain_order=True)["reason"][0]
-    first = skipped.filter(pl.col("reason") == reason).row(0, named=True)
+def commonest_reason(reasons: Counter[str], examples: Examples) -> str:
+    [(reason, _)] = reasons.most_common(1)
+    first = examples[reason]
     return f"Mostly: {reason}, as at {first['place']} of {first['file']}: {first['content'][:120]!r}"
 
 
