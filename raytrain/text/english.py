@@ -34,17 +34,25 @@ STOP_WORDS = _words(
     without would yet you your yours yourself"""
 )
 
-# Words that pass judgement in any domain. What they are said of is a candidate aspect.
-OPINIONS = _words(
-    """adequate amazing annoying attractive average awesome awful awkward bad beautiful best better bland boring bright
-    brilliant cheap clean clear clever clunky comfortable confusing convenient cool courteous crappy crisp cute decent
-    defective delicious dependable difficult dirty disappointing dreadful dull durable easy effective efficient
-    enjoyable excellent exceptional expensive fabulous fair fantastic fast fine flawless flimsy fresh friendly fun funny
-    good gorgeous great hard helpful hilarious horrible ideal impressive incredible inferior informative interesting
-    intuitive lame lousy lovely mediocre nasty neat nice noisy ok okay outstanding overpriced pathetic perfect
-    phenomenal pleasant poor powerful predictable quiet reasonable reliable remarkable ridiculous rude sharp silly
-    simple sleek slow smooth soft solid spacious spectacular strong stunning stupid sturdy stylish superb superior
-    tasty terrible terrific ugly uncomfortable unreliable useful useless weak wonderful worse worst"""
+# Words that pass judgement in any domain. What they are said of is a candidate aspect, and their polarity is where
+# learning starts from.
+PRAISE = _words(
+    """amazing attractive awesome beautiful best brilliant clean clear clever comfortable convenient cool courteous
+    crisp cute delicious dependable durable easy effective efficient enjoyable excellent exceptional fabulous
+    fantastic fast flawless fresh friendly fun funny good gorgeous great helpful hilarious ideal impressive
+    incredible informative interesting intuitive lovely neat nice outstanding perfect phenomenal pleasant powerful
+    reasonable reliable remarkable sleek smooth solid spacious spectacular strong stunning sturdy stylish superb
+    superior tasty terrific useful wonderful"""
+)
+BLAME = _words(
+    """annoying awful awkward bad bland boring clunky confusing crappy defective difficult dirty disappointing
+    dreadful dull flimsy horrible inferior lame lousy mediocre nasty noisy overpriced pathetic poor predictable
+    ridiculous rude silly slow stupid terrible ugly uncomfortable unreliable useless weak worse worst"""
+)
+OPINIONS = (
+    PRAISE
+    | BLAME
+    | _words("adequate average better bright cheap decent expensive fair fine hard ok okay quiet sharp simple soft")
 )
 
 # Nouns that take an opinion but name no side of the thing reviewed.

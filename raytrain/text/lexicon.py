@@ -11,7 +11,8 @@ from raytrain.settings import suggestion
 from raytrain.storage import Place, PlaceLike
 from raytrain.text.corpus import Corpus
 from raytrain.text.mentions import Mentions, find_names, find_phrases, row_means, tally
-from raytrain.text.polarity import clause_sentiments, review_sentiments, token_polarities
+from raytrain.text.polarity import token_polarities
+from raytrain.text.sentiment import mention_sentiments, review_sentiments
 from raytrain.text.ragged import Array, to_lists
 from raytrain.text.vocabulary import bags, index_type
 
@@ -53,7 +54,7 @@ class Lexicon:
             row_means(corpus.given_sentiments, corpus.given.offsets),
         )
         words, counts, offsets = bags(tokens, tokens.rows_in(self.vocabulary["word"]), size)
-        aspects, mentions, sentiments, starts = self._aspects(corpus, domain, polarities, search_text)
+        aspects, mentions, sentiments, starts = self._aspects(corpus, domain, polarities, sentiment, search_text)
         return pa.table(
             {
                 "length": lengths.astype(np.int32),
@@ -67,7 +68,7 @@ class Lexicon:
         )
 
     def _aspects(
-        self, corpus: Corpus, domain: int, polarities: Array, search_text: bool
+        self, corpus: Corpus, domain: int, polarities: Array, tones: Array, search_text: bool
     ) -> tuple[Array, Array, Array, Array]:
         rows = np.flatnonzero(self.aspects["domain"].to_numpy() == domain)
         own = self.aspects.take(rows)
@@ -77,5 +78,5 @@ class Lexicon:
             sentiments = corpus.given_sentiments[found.places]
         else:
             found, offsets = find_phrases(corpus.tokens, terms), corpus.tokens.offsets
-            sentiments = clause_sentiments(corpus.tokens, polarities, found.places)
+            sentiments = mention_sentiments(corpus.tokens, polarities, found.places, tones)
         return tally(Mentions(found.places, rows[found.aspects]), sentiments, offsets)

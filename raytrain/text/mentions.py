@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raytrain.keys import mix
-from raytrain.text.ragged import Array, offsets_of, row_sums, runs
+from raytrain.text.ragged import Array, offsets_of, row_sums, rows_at, runs
 from raytrain.text.tokens import Tokens
 
 Terms = Sequence[Sequence[str]]  # For each aspect, the words and phrases that name it.
@@ -60,7 +60,7 @@ def _phrase_keys(words: Array) -> Array:
 
 def tally(mentions: Mentions, sentiments: Array, offsets: Array) -> tuple[Array, Array, Array, Array]:
     """Each review's distinct aspects, their numbers of mentions and mean sentiments, and the reviews' offsets."""
-    rows = np.repeat(np.arange(len(offsets) - 1), np.diff(np.searchsorted(mentions.places, offsets)))
+    rows = rows_at(offsets, mentions.places)
     cells = rows << 16 | mentions.aspects
     order = np.argsort(cells, kind="stable")
     edges = runs(cells[order])

@@ -9,6 +9,7 @@ import polars as pl
 
 from raytrain.text import english
 from raytrain.text.naming import Aspects, stems, with_variants
+from raytrain.text.ragged import rows_at
 from raytrain.text.tokens import STOP, Tokens
 from raytrain.text.vocabulary import is_content
 
@@ -44,7 +45,7 @@ def mine_aspects(tokens: Tokens, count: int) -> Aspects:
     cast = np.flatnonzero((votes > 0) & nouns[group[ids[heads]]])
     ballots = pl.DataFrame(
         {
-            "review": np.searchsorted(tokens.offsets, heads[cast] - 3, side="right"),
+            "review": rows_at(tokens.offsets, heads[cast] - 3),
             "head": words.gather(ids[heads[cast]]),
             "modifier": words.gather(np.where(paired[cast], ids[heads[cast] - 1], STOP)),
             "vague": vague[ids[heads[cast]]],

@@ -15,9 +15,9 @@ def offsets_of(sizes: Array) -> Array:
     return offsets
 
 
-def rows_of(offsets: Array) -> Array:
-    """The row of each value."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+def rows_at(offsets: Array, places: Array) -> Array:
+    """The row of each of these ascending places."""
+    return np.searchsorted(offsets, places, side="right") - 1
 
 
 def row_sums(values: Array, offsets: Array) -> Array:

@@ -1,6 +1,7 @@
 """How alike two aspects are in meaning, from 0 to 1."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,7 @@ import polars as pl
 from raytrain.errors import RaytrainError
 from raytrain.text.mentions import Mentions
 from raytrain.text.naming import stems
-from raytrain.text.ragged import Array
+from raytrain.text.ragged import Array, rows_at
 from raytrain.text.tokens import STOP, Tokens
 from raytrain.text.vocabulary import is_content
 
@@ -18,7 +19,7 @@ CONTEXT_WORDS = 2000
 
 def contexts(tokens: Tokens, mentions: Mentions) -> pl.DataFrame:
     """How often each word is near each aspect, within one review: aspect, word, count."""
-    rows = np.searchsorted(tokens.offsets, mentions.places, side="right") - 1
+    rows = rows_at(tokens.offsets, mentions.places)
     content, cells = is_content(tokens), []
     for direction in (-1, 1):
         places, aspects, row = mentions.places, mentions.aspects, rows
@@ -30,8 +31,8 @@ def contexts(tokens: Tokens, mentions: Mentions) -> pl.DataFrame:
             words = tokens.ids[places]
             cells.append((aspects.astype(np.int64) << 32 | words)[content[words]])
     found, counts = np.unique(np.concatenate(cells), return_counts=True)
-    words = stems(pl.Series(tokens.terms)).gather(found & 2**32 - 1)
-    return pl.DataFrame({"aspect": found >> 32, "word": words, "count": counts})
+    stem = stems(pl.Series(tokens.terms)).gather(found & 2**32 - 1)
+    return pl.DataFrame({"aspect": found >> 32, "word": stem, "count": counts})
 
 
 def similarity_by_context(names: Sequence[Sequence[str]], near: Sequence[pl.DataFrame]) -> Array:
@@ -61,7 +62,7 @@ def similarity_by_model(names: Sequence[str], model: str) -> Array:
     return _cosines(np.asarray(load_embedding_model(model).encode(list(names)), np.float64).reshape(len(names), -1))
 
 
-def load_embedding_model(model: str):  # type: ignore[no-untyped-def]
+def load_embedding_model(model: str) -> Any:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:

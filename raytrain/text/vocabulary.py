@@ -13,7 +13,9 @@ from raytrain.text.tokens import Tokens
 def bags(tokens: Tokens, columns: Array, width: int) -> tuple[Array, Array, Array]:
     """Count each review's terms by `columns[term]`, leaving out those at -1. Gives columns, counts and offsets."""
     bits = width.bit_length()
-    cell = np.uint32 if (len(tokens) + 1) << bits <= 2**32 else np.uint64  # Half the width sorts twice as fast.
+    cell: type[np.unsignedinteger] = (
+        np.uint32 if (len(tokens) + 1) << bits <= 2**32 else np.uint64
+    )  # Half the width sorts twice as fast.
     cells = columns.astype(np.int32).take(tokens.ids)
     starts = np.arange(len(tokens) + 1, dtype=cell) << cell(bits)
     cells = (np.repeat(starts[:-1], np.diff(tokens.offsets)) + cells.astype(cell))[cells >= 0]
