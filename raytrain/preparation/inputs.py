@@ -21,10 +21,6 @@ class DomainInput:
         listed = as_list(given)
         return cls(sources, None if any(map(is_table, listed)) else [str(Place.of(each)) for each in listed], options)
 
-    @property
-    def size(self) -> int:
-        return sum(source.size for source in self.sources)
-
 
 def as_list(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]

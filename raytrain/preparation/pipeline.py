@@ -1,6 +1,5 @@
 """`prepare`: the stages in their order."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 
 from raytrain import cluster, folders, formats
 from raytrain.errors import RaytrainError
+from raytrain.preparation import sizing
 from raytrain.preparation.assignment import Assigned, assign
 from raytrain.preparation.config import AspectsLike, PrepareConfig, aspects_setting
 from raytrain.preparation.core import find_core
@@ -28,10 +28,6 @@ from raytrain.preparation.work import Work
 from raytrain.storage import Place, PlaceLike
 from raytrain.text import DOMAINS
 from raytrain.text.similarity import load_embedding_model
-
-RAY_FROM_BYTES = 512 << 20  # A smaller input is done in less time than a private Ray takes to start.
-BUCKETS = 24  # Divides evenly among 1, 2, 3, 4, 6, 8 and 12 workers.
-BUCKET_BYTES = 128 << 20
 
 Filter = str | Sequence[str] | Mapping[str, Any] | None
 
@@ -87,7 +83,7 @@ def prepare(
 
 @contextmanager
 def _runner(address: str | None, domains: Sequence[DomainInput], draft: folders.Draft) -> Iterator[Runner]:
-    if not cluster.named(address) and sum(domain.size for domain in domains) < RAY_FROM_BYTES:
+    if not cluster.named(address) and not sizing.is_large(domains):
         yield Runner()
         return
     with cluster.connect(address):
@@ -99,23 +95,24 @@ def _runner(address: str | None, domains: Sequence[DomainInput], draft: folders.
 def _build(
     runner: Runner, config: PrepareConfig, domains: list[DomainInput], draft: folders.Draft, out: Place
 ) -> Summary:
-    size, result = sum(domain.size for domain in domains), draft.result
-    work = Work(draft.work, config.buckets or BUCKETS * max(1, math.ceil(size / BUCKET_BYTES / BUCKETS)))
+    result, work = draft.result, Work(draft.work, config.buckets or sizing.buckets(domains))
     pieces, read = read_inputs(runner, work, domains)
     work = replace(work, pieces=pieces)
     if len(skipped := pa.concat_tables(domain.skipped for domain in read)):
         (result / "skipped.parquet").write_parquet(skipped)
 
-    merged = merge_repeats(runner, work, [domain.strays for domain in read])
+    # For the stages that go through keys and samples, not through all the text.
+    light = runner if sum(domain.rows for domain in read) >= sizing.RAY_FROM_ROWS else Runner()
+    merged = merge_repeats(light, work, [domain.strays for domain in read])
     if len(domains) > 1:
         require_shared_users(merged)
-    items = find_core(runner, work, merged.items, config.core) if config.core else merged.items
-    assigned = assign(runner, work, line_up(runner, work, config, items, read[0].has_text), result)
+    items = find_core(light, work, merged.items, config.core) if config.core else merged.items
+    assigned = assign(light, work, line_up(light, work, config, items, read[0].has_text), result)
     (result / "items.parquet").write_parquet(assigned.items.to_arrow())
 
     totals = assigned.totals
-    lexicon = learn_lexicon(runner, work, config, totals["training_size"].to_list())
-    shards, lexicon = write_shards(runner, work, lexicon, result)
+    lexicon = learn_lexicon(runner, light, work, config, totals["training_size"].to_list())
+    shards, lexicon = write_shards(runner, light, work, lexicon, result)
     lexicon.save(result / "lexicon")
 
     aspects = {

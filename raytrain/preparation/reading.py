@@ -13,6 +13,7 @@ from raytrain import formats, keys
 from raytrain.errors import RaytrainError
 from raytrain.preparation.inputs import DomainInput
 from raytrain.preparation.runner import Runner
+from raytrain.preparation.sizing import piece_bytes
 from raytrain.preparation.work import TEST, TRAIN, VALID, Work
 from raytrain.text import DOMAINS, Corpus
 
@@ -27,6 +28,7 @@ class _Job:
     domain: int
     source: int
     number: int
+    has_split: bool
     piece: formats.Piece
 
 
@@ -54,9 +56,10 @@ class DomainRead:
 def read_inputs(runner: Runner, work: Work, domains: Sequence[DomainInput]) -> tuple[tuple[str, ...], list[DomainRead]]:
     """Gives the pieces' names, and what each domain held."""
     sources = [(d, s, source) for d, domain in enumerate(domains) for s, source in enumerate(domain.sources)]
-    jobs = [job for source in sources if not source[2].is_stream for job in _jobs(source)]
+    unpack = partial(_jobs, piece_bytes(domains))
+    jobs = [job for source in sources if not source[2].is_stream for job in unpack(source)]
     streams = [source for source in sources if source[2].is_stream]
-    reports = sorted(runner.map_streams("Reading", partial(_read, work), jobs, _jobs, streams), key=lambda r: r.name)
+    reports = sorted(runner.map_streams("Reading", partial(_read, work), jobs, unpack, streams), key=lambda r: r.name)
     read = [
         _judged(work, DOMAINS[number], domain, [report for report in reports if report.domain == number])
         for number, domain in enumerate(domains)
@@ -64,9 +67,10 @@ def read_inputs(runner: Runner, work: Work, domains: Sequence[DomainInput]) -> t
     return tuple(report.name for report in reports), read
 
 
-def _jobs(numbered: tuple[int, int, formats.Source]) -> Iterator[_Job]:
+def _jobs(piece_bytes: int, numbered: tuple[int, int, formats.Source]) -> Iterator[_Job]:
     domain, index, source = numbered
-    return (_Job(domain, index, number, piece) for number, piece in enumerate(source.pieces(formats.PIECE_BYTES)))
+    for number, piece in enumerate(source.pieces(piece_bytes)):
+        yield _Job(domain, index, number, "split" in source.columns, piece)
 
 
 def _read(work: Work, job: _Job) -> _Report:
@@ -84,7 +88,7 @@ def _read(work: Work, job: _Job) -> _Report:
         user_key=users,
         item_key=keys.mix(items, job.domain),
         domain=pl.lit(job.domain, pl.Int8),
-        split=_split_codes(reviews["split"]),
+        split=_split_codes(reviews["split"]) if job.has_split else pl.lit(TRAIN, pl.Int8),
         row=pl.int_range(pl.len(), dtype=pl.Int32),
         size=corpus.sizes().astype(np.int32),
         text_size=pl.col("text").str.len_bytes().fill_null(0),
@@ -99,8 +103,8 @@ def _read(work: Work, job: _Job) -> _Report:
 
 
 def _split_codes(names: pl.Series) -> pl.Series:
-    """A row with no name, as all have without a column, is for training."""
-    plain = names.fill_null("train").str.strip_chars().str.to_lowercase()
+    names = names.fill_null("")
+    plain = names.str.strip_chars().str.to_lowercase()
     codes = plain.replace_strict(_SPLIT_NAMES, default=None, return_dtype=pl.Int8)
     if codes.has_nulls():
         strange = names.filter(codes.is_null())[0]

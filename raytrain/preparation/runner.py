@@ -68,7 +68,7 @@ class RayRunner(Runner):
 
 
 def _dataset(jobs: Sequence[Any]) -> Any:
-    import ray
+    import ray.data  # Before the next line, as it sets up its loggers.
 
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset = ray.data.from_items([{"value": pickle.dumps(job)} for job in jobs], override_num_blocks=len(jobs))

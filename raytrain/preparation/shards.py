@@ -23,13 +23,15 @@ class Shard:
     digest: str
 
 
-def write_shards(runner: Runner, work: Work, lexicon: Lexicon, result: Place) -> tuple[list[Shard], Lexicon]:
+def write_shards(
+    runner: Runner, light: Runner, work: Work, lexicon: Lexicon, result: Place
+) -> tuple[list[Shard], Lexicon]:
     """Needs items.parquet. Also gives the lexicon with each aspect's number of training reviews."""
     lexicon.save(work.folder / "lexicon")
     list(runner.map("Encoding reviews", partial(_encode, work), range(len(work.pieces))))
     work.discard("corpus", "notices")
     write = partial(_write, work, result, len(lexicon.aspects))
-    shards = sorted(runner.map("Writing shards", write, range(work.buckets)), key=lambda shard: shard.bucket)
+    shards = sorted(light.map("Writing shards", write, range(work.buckets)), key=lambda shard: shard.bucket)
     reviews = pa.array(np.sum([shard.aspect_reviews for shard in shards], axis=0))
     aspects = lexicon.aspects.set_column(lexicon.aspects.column_names.index("reviews"), "reviews", reviews)
     return shards, replace(lexicon, aspects=aspects)

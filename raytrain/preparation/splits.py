@@ -56,9 +56,12 @@ def line_up(runner: Runner, work: Work, config: PrepareConfig, items: pl.DataFra
     points = sample.result().group_by("moment", "draw").len().sort("moment", "draw")
     if points.is_empty():
         raise RaytrainError(_nothing_to_split(config))
-    if config.split_column:
-        return Cuts() if given_valid else _cuts(points, 1.0)
-    return _cuts(points, config.train_share)
+    if given_valid:
+        return Cuts()
+    if len(points) == 1:
+        what = "user with reviews in both domains" if config.split == "cold" else "distinct review to split"
+        raise RaytrainError(f"there is only one {what}, and train and valid each need one")
+    return _cuts(points, 1.0 if config.split_column else config.train_share)
 
 
 def _line_up(work: Work, config: PrepareConfig, has_text: bool, bucket: int) -> tuple[pl.DataFrame, int]:
@@ -92,7 +95,7 @@ def _sampled(candidates: pl.DataFrame) -> pl.DataFrame:
 
 
 def _cuts(points: pl.DataFrame, train_share: float) -> Cuts:
-    """The cuts nearest to the shares that leave no part empty. With too few points, test goes first, then valid."""
+    """The cuts nearest to the shares that leave no part empty. Two points leave none for test."""
     weights, count = points["len"].to_numpy(), len(points)
     middles = (np.cumsum(weights) - weights / 2) / weights.sum()
     valid, test = np.searchsorted(middles, [train_share * (1 - VALID_SHARE), train_share]).tolist()

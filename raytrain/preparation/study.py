@@ -19,7 +19,9 @@ from raytrain.text.vocabulary import count_words, most_used
 SAMPLE_TOKENS = 4_000_000  # For each domain: about 40,000 reviews.
 
 
-def learn_lexicon(runner: Runner, work: Work, config: PrepareConfig, training_sizes: Sequence[int]) -> Lexicon:
+def learn_lexicon(
+    runner: Runner, light: Runner, work: Work, config: PrepareConfig, training_sizes: Sequence[int]
+) -> Lexicon:
     """`training_sizes` are each domain's numbers of tokens and given mentions."""
     shares = [SAMPLE_TOKENS / max(size, 1) for size in training_sizes]
     sampled = defaultdict(list)
@@ -27,11 +29,11 @@ def learn_lexicon(runner: Runner, work: Work, config: PrepareConfig, training_si
         sampled[domain].append(piece)
 
     # A dump has far more distinct words than it has common ones, so they are added up in parts.
-    parts = runner.map("Choosing words", partial(_top_words, work, config.vocabulary), range(work.buckets))
+    parts = light.map("Choosing words", partial(_top_words, work, config.vocabulary), range(work.buckets))
     top = partial(most_used, size=config.vocabulary)
     vocabulary = Fold(top).over(parts)
     samples = [(domain, sampled[domain]) for domain in range(len(shares))]
-    findings = dict(runner.map("Finding aspects", partial(_study, work, config), samples))
+    findings = dict(light.map("Finding aspects", partial(_study, work, config), samples))
     work.discard("words", "sample", "sample-rows")
     return assemble(vocabulary, [findings[domain] for domain in sorted(findings)], config.embedding_model)
 

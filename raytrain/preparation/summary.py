@@ -34,9 +34,6 @@ class Summary:
     n_words: int
     shared_users: int
 
-    def __fspath__(self) -> str:
-        return str(self.path)
-
     def __str__(self) -> str:
         domains = [domain for domain in DOMAINS if domain in self.counts]
         lines = [f"Prepared {self.path}"]
@@ -51,10 +48,9 @@ class Summary:
             lines.append(_line("users in both domains", [f"{self.shared_users:,}"]))
         lines.append(_line("words in the vocabulary", [f"{self.n_words:,}"]))
         for domain, names in self.aspects.items():
-            if names:
-                shown = ", ".join(name if name.isprintable() else repr(name) for name in names[:SHOWN_ASPECTS])
-                more = f" and {len(names) - SHOWN_ASPECTS} more" if len(names) > SHOWN_ASPECTS else ""
-                lines.append(f"{f'{domain} ' if len(domains) > 1 else ''}aspects: {shown}{more}")
+            shown = ", ".join(name if name.isprintable() else repr(name) for name in names[:SHOWN_ASPECTS]) or "none"
+            more = f" and {len(names) - SHOWN_ASPECTS} more" if len(names) > SHOWN_ASPECTS else ""
+            lines.append(f"{f'{domain} ' if len(domains) > 1 else ''}aspects: {shown}{more}")
         if any(counts["skipped"] for counts in self.counts.values()):
             lines.append(f"The skipped rows' places and reasons are in {self.path / 'skipped.parquet'}")
         return "\n".join(lines)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raytrain.text.ragged import Array, from_lists, offsets_of, row_sums
+from raytrain.text.ragged import Array, from_lists, offsets_of, row_sums, take_rows
 from raytrain.text.tokens import Tokens, tokenize
 
 
@@ -43,7 +43,7 @@ class Corpus:
         )
 
     def take(self, rows: Array) -> "Corpus":
-        sentiments = self._sentiment_lists().take(rows).flatten().to_numpy()
+        sentiments = take_rows(self.given_sentiments, self.given.offsets, rows)[0]
         return Corpus(self.tokens.take(rows), self.given.take(rows), sentiments)
 
     def sizes(self) -> Array:
@@ -65,6 +65,3 @@ class Corpus:
     def from_table(cls, table: pa.Table) -> "Corpus":
         terms, tokens, names, given, sentiments = (column[0].values for column in table.columns)
         return cls(Tokens.from_lists(terms, tokens), Tokens.from_lists(names, given), sentiments.to_numpy())
-
-    def _sentiment_lists(self) -> pa.Array:
-        return pa.LargeListArray.from_arrays(self.given.offsets, self.given_sentiments)

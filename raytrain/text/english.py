@@ -57,7 +57,7 @@ OPINIONS = (
 
 # Nouns that take an opinion but name no side of the thing reviewed.
 VAGUE = _words(
-    """addition advantage alternative amount bit bonus boy buy case chance choice complaint condition couple daughter
+    """addition advantage alternative amount bit bonus boy buy chance choice complaint condition couple daughter
     day deal difference drawback downside end enough example experience fact fan first friend girl guy half hour
     husband idea impression issue item job kind last level little look lot luck man matter minute moment money month
     name need negative news number opinion option order overall pair part people person piece place plus point

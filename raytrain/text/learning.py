@@ -32,7 +32,7 @@ class Findings:
 
 
 def study(corpus: Corpus, ratings: Array, source: AspectSource, count: int) -> Findings:
-    given = source == "auto" and len(corpus.given.ids) > 0
+    given = source not in ("mined", "off") and len(corpus.given.ids) > 0
     tokens = corpus.given if given else corpus.tokens
     if isinstance(source, dict):
         aspects = with_variants(source, tokens.terms)

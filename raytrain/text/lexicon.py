@@ -12,8 +12,8 @@ from raytrain.storage import Place, PlaceLike
 from raytrain.text.corpus import Corpus
 from raytrain.text.mentions import Mentions, find_names, find_phrases, row_means, tally
 from raytrain.text.polarity import token_polarities
-from raytrain.text.sentiment import mention_sentiments, review_sentiments
 from raytrain.text.ragged import Array, to_lists
+from raytrain.text.sentiment import mention_sentiments, review_sentiments
 from raytrain.text.vocabulary import bags, index_type
 
 DOMAINS = ("target", "auxiliary")

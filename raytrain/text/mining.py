@@ -13,7 +13,8 @@ from raytrain.text.ragged import rows_at
 from raytrain.text.tokens import STOP, Tokens
 from raytrain.text.vocabulary import is_content
 
-FEWEST_VOTES = 3
+FEWEST_REVIEWS = 2
+FEWEST_PHRASES = 3
 NOUN_SHARE = 0.1  # Of a word's uses, at least so many follow a determiner.
 PHRASE_SHARE = 0.15  # A pair stands by itself if it has so many of the votes for its last word.
 
@@ -60,7 +61,7 @@ def _elected(ballots: pl.DataFrame, count: int) -> Aspects:
     votes = pl.col("votes").sum()
     pair = pl.col("modifier") != "."
     stands = pair & (votes.over("stem", "modifier") >= PHRASE_SHARE * votes.over("stem"))
-    stands &= pl.len().over("stem", "modifier") >= FEWEST_VOTES
+    stands &= pl.len().over("stem", "modifier") >= FEWEST_PHRASES
     ballots = ballots.with_columns(stands=stands)
     ballots = ballots.filter(pl.col("stands") | ~pl.col("vague")).with_columns(
         term=pl.when("stands").then(pl.concat_str("modifier", "head", separator=" ")).otherwise("head")
@@ -69,5 +70,5 @@ def _elected(ballots: pl.DataFrame, count: int) -> Aspects:
     scores = ballots.group_by("stem", "review").agg(pl.col("votes").max()).group_by("stem").agg(votes, reviews=pl.len())
     spellings = ballots.group_by("stem", "term").len().sort("len", "term", descending=[True, False])
     terms = spellings.group_by("stem").agg("term")
-    top = scores.filter(pl.col("reviews") >= FEWEST_VOTES).join(terms, on="stem")
+    top = scores.filter(pl.col("reviews") >= FEWEST_REVIEWS).join(terms, on="stem")
     return {group[0]: group for group in top.sort("votes", "stem", descending=[True, False])["term"][:count].to_list()}

@@ -35,6 +35,15 @@ def runs(ordered: Array) -> Array:
     return np.flatnonzero(edge)
 
 
+def take_rows(values: Array, offsets: Array, rows: Array | pa.Array) -> tuple[Array, Array]:
+    """These rows' values and offsets. Arrow copies a string whole but a list value by value, so rows go as strings."""
+    size = values.itemsize
+    buffers = [None, pa.py_buffer(offsets * size), pa.py_buffer(values)]
+    _, ends, data = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).take(rows).buffers()
+    taken = np.frombuffer(ends, np.int64, len(rows) + 1) // size
+    return np.frombuffer(data, values.dtype, taken[-1]), taken
+
+
 def to_lists(values: Array, offsets: Array) -> pa.Array:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
 

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raytrain.text.ragged import Array, from_lists, offsets_of, row_sums
+from raytrain.text.ragged import Array, from_lists, offsets_of, row_sums, take_rows
 
 COMMA, STOP = 0, 1  # The ids of a clause's end and a sentence's end, which sort before every word.
 MARKS = [",", "."]
@@ -68,7 +68,7 @@ class Tokens:
         return pa.LargeListArray.from_arrays(self.offsets, self.ids)
 
     def take(self, rows: Array) -> "Tokens":
-        return Tokens.from_lists(self.terms, self.lists().take(rows))
+        return Tokens(self.terms, *take_rows(self.ids, self.offsets, rows))
 
     def lengths(self) -> Array:
         """The number of words in each review."""
@@ -84,8 +84,13 @@ class Tokens:
 
 
 def tokenize(texts: pa.Array | pa.ChunkedArray) -> Tokens:
-    cleaned = pl.Series(texts).cast(pl.String).str.replace_all(_TAG, " . ") + " ."
-    raw, raw_offsets = from_lists(pc.ascii_split_whitespace(cleaned.to_arrow()))
+    texts = texts.cast(pa.large_string())
+    column = pl.Series(texts)
+    if column.str.contains("<", literal=True).any():
+        texts = column.str.replace_all(_TAG, " . ").to_arrow()
+    ended = pc.binary_join_element_wise(texts, *(pa.scalar(part, pa.large_string()) for part in (".", " ")))
+    ended = ended.combine_chunks() if isinstance(ended, pa.ChunkedArray) else ended
+    raw, raw_offsets = from_lists(pc.ascii_split_whitespace(ended))
     encoded = raw.dictionary_encode()
     spelt = Tokens.of(*from_lists(_normalized(pl.Series(encoded.dictionary)).to_arrow()))
     expanded = spelt.take(encoded.indices)
