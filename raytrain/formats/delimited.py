@@ -13,11 +13,10 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raytrain.formats.lines import NEWLINE, RECORD_LIMIT, RETURN, Lines, Offsets, decode
+from raytrain.formats.lines import NEWLINE, RECORD_LIMIT, RETURN, Codes, Lines, Offsets, decode, find_all, slices
 from raytrain.formats.schema import POSITION, PROBLEM
 
 _QUOTE, _SPACE = ord('"'), ord(" ")
-Codes = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Delimited:
     def next_record(self, window: bytes, at: int) -> int | None:
         start = max(0, at - RECORD_LIMIT)
         codes = np.frombuffer(window, np.uint8)[start : at + RECORD_LIMIT]
-        breaks = np.flatnonzero(codes[at - start :] == NEWLINE) + (at - start)
+        breaks = find_all(codes[at - start :], NEWLINE) + (at - start)
         ends = breaks[_outside(self._quotes(codes)[0], breaks)]
         return start + int(ends[0]) + 1 if len(ends) else None
 
@@ -69,7 +68,7 @@ class Delimited:
         data = decode(data).encode() + (b"" if data.endswith(b"\n") else b"\n")
         codes = np.frombuffer(data, np.uint8)
         spans, unclosed = self._quotes(codes)
-        marks = np.flatnonzero((codes == ord(self.separator)) | (codes == NEWLINE))
+        marks = find_all(codes, ord(self.separator), NEWLINE)
         is_break, is_outside = codes[marks] == NEWLINE, _outside(spans, marks)
         bounds = np.concatenate([[0], marks[is_outside] + 1])
         firsts = np.concatenate([[0], np.flatnonzero(is_break[is_outside]) + 1])
@@ -77,8 +76,9 @@ class Delimited:
         starts, widths = bounds[firsts], np.diff(firsts)
         is_unclosed = np.zeros(len(widths), bool)
         is_unclosed[np.searchsorted(starts, unclosed, "right") - 1] = True
-        fields = pa.LargeStringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(data))
-        return Records(fields, firsts[:-1], widths, line_numbers, self._blank(data, starts), is_unclosed)
+        nothing = ' *(?:"")? *'
+        is_blank = pl.Series(slices(data, starts)).str.contains(f"^(?:{nothing}[{self.separator}])*{nothing}\r*\n$")
+        return Records(slices(data, bounds), firsts[:-1], widths, line_numbers, is_blank.to_numpy(), is_unclosed)
 
     def cells(self, records: Records, fields: Offsets) -> pl.Series:
         """The values of some fields, without their separator, padding and quotes."""
@@ -89,13 +89,9 @@ class Delimited:
         inside = cells.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
         return inside.zip_with(opens & cells.str.ends_with('"') & (cells.str.len_bytes() > 1), cells)
 
-    def _blank(self, data: bytes, starts: Offsets) -> NDArray[np.bool_]:
-        records = pa.LargeStringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(data))
-        return pl.Series(records).str.contains(f'^(?:[ \r\n{self.separator}]|"")*$').to_numpy()
-
     def _quotes(self, codes: Codes) -> tuple[Offsets, Offsets]:
         """The offsets at which quoted fields open and close, in turn; and those of quotes that never close."""
-        quotes = np.flatnonzero(codes == _QUOTE) if self.quoted else np.empty(0, np.int64)
+        quotes = find_all(codes, _QUOTE) if self.quoted else np.empty(0, np.int64)
         if not len(quotes):
             return quotes, quotes
         # Quotes in an even run stand for themselves, or for an empty field.
@@ -115,7 +111,7 @@ class Delimited:
         if self.separator == "\t":  # Many writers of TSV do not quote at all.
             unclosed = unclosed[:0]
         elif len(unclosed):  # A partner on the same line makes a quotation, as in: "Great" is too much.
-            line = np.searchsorted(np.flatnonzero(codes == NEWLINE), first)
+            line = np.searchsorted(find_all(codes, NEWLINE), first)
             unclosed = unclosed[np.r_[line[1:] > line[:-1], True][unclosed]]
         return np.column_stack([first[opens], last[opens + 1]]).ravel(), first[unclosed]
 
@@ -129,7 +125,7 @@ class Delimited:
 
     def _holds_a_record(self, codes: Codes, quotes: Offsets) -> NDArray[np.bool_]:
         """Whether a line break and a record's worth of tabs lie between each quote and the next."""
-        tabs, breaks = (np.diff(np.searchsorted(np.flatnonzero(codes == code), quotes)) for code in b"\t\n")
+        tabs, breaks = (np.diff(np.searchsorted(find_all(codes, code), quotes)) for code in b"\t\n")
         return (breaks > 0) & (tabs >= len(self.names) - 1)
 
 

@@ -11,12 +11,13 @@ from raytrain.errors import RaytrainError
 from raytrain.formats.columns import Need, plain, roles_among
 from raytrain.formats.delimited import Delimited
 from raytrain.formats.lines import Layout, Lines
+from raytrain.progress import say
 
 _SYNTAX = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _SAMPLE_ROWS, _TITLE_ROWS, _COLUMN_LIMIT = 200, 30, 10_000
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 _SMALL_NUMBER = re.compile(r"[-+]?(\d{1,2}|100)([.,]\d*)?([eE][-+]?0+)?")
-_TIME = re.compile(r"\d{8,}(\.\d*)?|\d(\.\d*)?[eE]\+?\d+|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}.*")
+_TIME = re.compile(r"\d[-+\d\s.,:/eETZ]{6,}")
 _AMAZON_USER = re.compile(r"A[0-9A-Z]{8,}(_\d+)*")
 _AMAZON_ITEM = re.compile(r"B[0-9A-Z]{9}|\d{1,9}[\dX]")  # A spreadsheet strips an ISBN's leading zeros.
 
@@ -45,8 +46,9 @@ class _Sample:
 
     @property
     def full_rows(self) -> list[list[str]]:
+        """Without titles, which a spreadsheet pads with separators."""
         width = self.width
-        return [row for row in self.rows if len(row) == width]
+        return [row for row in self.rows if len(row) == width and any(row[1:])]
 
 
 def recognise(source: str, lines: Lines, given: Mapping[str, str], need: Need) -> Layout | None:
@@ -61,13 +63,16 @@ def recognise(source: str, lines: Lines, given: Mapping[str, str], need: Need) -
         return None
     sample, index, row = max(tops, key=lambda top: known_names(top[2]))
     if known_names(row) >= 2:
+        if index:
+            say(f"{source}: the header is on line {sample.line_numbers[index] + 1}; the lines above it are not read")
         return _with_header(lines, sample, index)
-    sample = max(samples, key=lambda sample: len(sample.full_rows) * (sample.width > 1))
+    sample = max(samples, key=lambda sample: (len(sample.full_rows) * (sample.width > 1), sample.width))
     rows = sample.full_rows
     if sample.width < 2 or 2 * len(rows) < len(sample.rows):
         return None
-    numeric = [column for column in range(sample.width) if _mostly(_NUMBER, [row[column] for row in rows[1:]])]
-    if known_names(rows[0]) or (numeric and not any(re.search(r"\d", rows[0][column]) for column in numeric)):
+    if known_names(rows[0]) or _has_words_over_numbers(rows, need):
+        if any(name.isdigit() for name in given.values()):
+            say(f"{source}: {sample.separator.join(rows[0])[:80]!r} is taken for a header")
         return _with_header(lines, sample, sample.rows.index(rows[0]))
     names = tuple(str(position + 1) for position in range(sample.width))
     implied = _order(source, dict(zip(names, zip(*rows, strict=True), strict=True)), given, need)
@@ -81,6 +86,13 @@ def are_amazon_ids(users: Sequence[str], items: Sequence[str]) -> bool:
 
 def _mostly(pattern: re.Pattern[str], values: Sequence[str]) -> bool:
     return bool(values) and sum(bool(pattern.fullmatch(value)) for value in values) >= 0.8 * len(values)
+
+
+def _has_words_over_numbers(rows: list[list[str]], need: Need) -> bool:
+    first, *others = rows
+    tops = [top for column, top in enumerate(first) if _mostly(_NUMBER, [row[column] for row in others])]
+    # Among PAIRS, a column of numbers is ids, and one id may well be a word.
+    return bool(tops) and not any(re.search(r"\d", top) for top in (tops if "rating" in need.required else first))
 
 
 def _with_header(lines: Lines, sample: _Sample, index: int) -> Layout:
@@ -114,8 +126,9 @@ def _order(source: str, columns: Mapping[str, Sequence[str]], given: Mapping[str
             implied = {"user": "1", "item": "2"}
     for role, pattern in (("rating", _SMALL_NUMBER), ("time", _TIME)):
         fitting = [name for name in free if name not in ids and _mostly(pattern, columns[name])]
-        if len(fitting) == 1:
+        if len(fitting) == 1 and role not in given:
             implied[role] = fitting[0]
+            free.remove(fitting[0])
     if missing := [role for role in need.required if role not in given and role not in implied]:
         first_row = ", ".join(values[0][:30] for values in list(columns.values())[:8])
         example = " ".join(f"--column {role}={need.required.index(role) + 1}" for role in missing)

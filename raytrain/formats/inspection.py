@@ -166,10 +166,10 @@ class _Tally:
             last_date=_date(max(self.times)) if self.times else None,
             ratings=_histogram(self.ratings),
             skipped_rows=[{**self.examples[each], "rows": rows} for each, rows in self.reasons.most_common(_REASONS)],
-            problems=self._problems(),
+            problems=self._problems(sources[0].columns["rating"]),
         )
 
-    def _problems(self) -> list[str]:
+    def _problems(self, rating_column: str) -> list[str]:
         problems = []
         try:
             check_reasons(
@@ -184,7 +184,7 @@ class _Tally:
         if len(self.ratings) == 1:
             problems.append("every rating is the same, so there is nothing to learn; check --column rating=NAME")
         if self.ratings.keys() == {0, 1, 2, 3, 4, 5}:
-            problems.append("0 is too common to be a mistake, so it is a rating; if not, add --where 'COLUMN!=0'")
+            problems.append(f"0 is common, so it is taken for a rating; if not, add --where '{rating_column}!=0'")
         return problems
 
 

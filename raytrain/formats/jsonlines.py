@@ -3,6 +3,7 @@
 import ast
 import json
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from raytrain.formats.columns import plain
 from raytrain.formats.lines import NEWLINE, RETURN, Layout, Lines, Offsets, decode
 from raytrain.formats.schema import POSITION, PROBLEM
 
 # Polars refuses a whole block for one bad line. So a block that fails is cut into smaller ones, and only the few
 # lines around the bad one are parsed in Python.
-_BLOCK_LINES = (4096, 256, 16)
+_BLOCK_LINES = (2048, 256, 32)
 _TOKEN = r"""u?'(?:[^'\\]|\\.)*'|u?"(?:[^"\\]|\\.)*"|[^'"u]+(?:ue[^'"u]*)*|."""
 _ESCAPES = {"\\\\": "\\\\", "\\'": "'", '\\"': '\\"', '"': '\\"', "\\x": "\\u00", "\\/": "\\\\/"}
 _WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -33,26 +35,27 @@ class JsonLines:
         strict = _literals_as_json(lines) if self.literals else lines
         first_bytes = np.frombuffer(lines.data, np.uint8)[lines.bounds[:-1]]
         is_blank = (np.diff(lines.bounds) <= 2) & np.isin(first_bytes, (NEWLINE, RETURN))
-        blocks = list(_parse_blocks(strict, lines, np.flatnonzero(~is_blank), schema, _BLOCK_LINES))
-        return pl.concat(blocks or [_parse_each(lines, np.empty(0, np.int64), schema)], how="diagonal").pipe(
-            lambda rows: rows if PROBLEM in rows.columns else rows.with_columns(pl.lit(None, pl.String).alias(PROBLEM))
-        )
+        blocks = _parse_blocks(strict, lines, np.flatnonzero(~is_blank), schema, _BLOCK_LINES)
+        return pl.concat([_rows([], schema), *blocks], how="diagonal")
 
 
 def recognise(sample: Lines) -> Layout | None:
     lines = [line for line in decode(sample.data).split("\n") if line.strip()]
     if not any(line.lstrip().startswith("{") for line in lines[:5]):
         return None
-    names: dict[str, None] = {}
+    keys: Counter[str] = Counter()
     for line in lines:
         try:
-            names.update(dict.fromkeys(key for key in _load_object(line) if isinstance(key, str)))
+            keys.update(key for key in _load_object(line) if isinstance(key, str))
         except ValueError:
             continue
-    if not names:
+    if not keys:
         return None
+    # A damaged row's spelling of a key must not make the whole file ambiguous.
+    commonest = {plain(key): count for key, count in reversed(keys.most_common())}
+    names = [key for key, count in keys.items() if 10 * count > commonest[plain(key)]]
     literals = 2 * sum(line.startswith(("{'", "{u'")) for line in lines) > len(lines)
-    return Layout(JsonLines(literals), "json", "Python literals" if literals else "JSON Lines", list(names))
+    return Layout(JsonLines(literals), "json", "Python literals" if literals else "JSON Lines", names)
 
 
 def load(text: str) -> Any:
@@ -103,6 +106,10 @@ def _parse_each(lines: Lines, numbers: Offsets, schema: dict[str, Any]) -> pl.Da
                 rows.append([*(_as_text(record.get(name)) for name in schema), number, None])
             except ValueError as problem:
                 rows.append([*(None for _ in schema), number, str(problem)])
+    return _rows(rows, schema)
+
+
+def _rows(rows: list[list[Any]], schema: dict[str, Any]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={**schema, POSITION: pl.Int64, PROBLEM: pl.String}, orient="row")
 
 
@@ -117,7 +124,7 @@ def _as_text(value: Any) -> str | None:
     except (TypeError, ValueError, RecursionError):
         raise ValueError("not valid JSON") from None
     # Python literals spell an emoji as two surrogates, and a review that was cut short may end in half of one.
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _literals_as_json(lines: Lines) -> Lines:

@@ -9,11 +9,12 @@ from pyarrow import fs
 
 from raytrain.errors import RaytrainError
 from raytrain.formats.blobs import Blob
+from raytrain.progress import say
 from raytrain.storage import Place, PlaceLike
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = re.compile(r"[._]")
-_DOCUMENT = re.compile(r"readme.*|licen[cs]e.*|.*\.(pdf|md|html|crc|part|partial)", re.IGNORECASE)
+_DOCUMENT = re.compile(r"readme.*|licen[cs]e.*|.*\.(pdf|md|html|crc)", re.IGNORECASE)
 _TAR = re.compile(r".*\.(tar|tgz|tar\.\w+)", re.IGNORECASE)
 _YELP = re.compile(r"(yelp_\w+_)?(review|business)\.json(\.\w+)?")
 
@@ -63,6 +64,7 @@ def _collect(name: str, blobs: Iterable[Blob]) -> Found:
         if match := _YELP.fullmatch(blob.name):
             yelp[match[2]] = blob
         if len(yelp) == 2:
+            say(f"{name} is Yelp's download: its reviews are read from {yelp['review'].name} alone")
             return Found(name, [yelp["review"]], yelp["business"])
     if not seen:
         raise RaytrainError(f"{name} holds no data files")

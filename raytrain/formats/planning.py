@@ -8,7 +8,7 @@ import polars as pl
 from raytrain.errors import RaytrainError
 from raytrain.formats.columns import USUAL_NAMES, Need, find, format_name, map_roles, no_such_column
 from raytrain.formats.options import Condition, ReadOptions
-from raytrain.formats.plans import Plan
+from raytrain.formats.plans import NOT_A_NUMBER, Plan
 from raytrain.formats.schema import PROBLEM, NoReviewsError
 from raytrain.formats.times import choose_formats
 from raytrain.progress import say
@@ -66,8 +66,14 @@ def make_plan(preview: Preview, request: Request) -> Plan:
     rows = preview.rows(plan.needed)
     if rows.is_empty():
         raise NoReviewsError(f"{source} has no rows")
-    times = rows.filter(rows[PROBLEM].is_null())[columns["time"]] if "time" in columns else pl.Series(dtype=pl.String)
-    return replace(plan, time_formats=choose_formats(source, times, options.time_format))
+    times = plan.time_cells(rows.filter(rows[PROBLEM].is_null()))
+    plan = replace(plan, time_formats=choose_formats(source, times, options.time_format))
+    if (plan.convert(rows)[1] == NOT_A_NUMBER).fill_null(False).all():  # Say so now, not after the whole file.
+        raise RaytrainError(
+            f"{source}: the rating column {columns['rating']!r} holds values such as "
+            f"{str(rows[columns['rating']][0])[:40]!r}, not numbers; choose another with --column rating=NAME"
+        )
+    return plan
 
 
 def _expected_later(preview: Preview, request: Request) -> list[str]:

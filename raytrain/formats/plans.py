@@ -14,6 +14,7 @@ from raytrain.formats.schema import CONTENT_CHARACTERS, POSITION, PROBLEM, SCHEM
 from raytrain.formats.times import to_milliseconds
 
 ANONYMOUS = "the reviewer is anonymous"
+NOT_A_NUMBER = "the rating is not a number"
 NEW_USER = "new"
 
 Describe = Callable[[list[int]], tuple[list[str], list[str]]]
@@ -42,7 +43,7 @@ class Plan:
     def batch(self, rows: pl.DataFrame, describe: Describe) -> Batch:
         """`rows` holds the needed columns, POSITION and PROBLEM."""
         rows, total = self._select(rows), len(rows)
-        values, problems = self._convert(rows)
+        values, problems = self.convert(rows)
         is_sound = problems.is_null()
         skipped = SKIPPED_SCHEMA.empty_table()
         if not is_sound.all():
@@ -53,6 +54,11 @@ class Plan:
         reviews = values.with_columns(place=pl.int_range(pl.len(), dtype=pl.Int64)).select(SCHEMA.names)
         return Batch(reviews.to_arrow().cast(SCHEMA), skipped, filtered=total - len(rows))
 
+    def time_cells(self, rows: pl.DataFrame) -> pl.Series | None:
+        """The times as dates or as text, if there are any."""
+        cells = self._cells(rows, "time")
+        return cells if cells is None or cells.dtype in (pl.Date, pl.Datetime) else self._text(cells)
+
     def _select(self, rows: pl.DataFrame) -> pl.DataFrame:
         # A broken row's domain is unknown, so it stays, to be counted as broken.
         for condition in self.conditions:
@@ -62,7 +68,8 @@ class Plan:
             rows = rows.filter(is_chosen | rows[PROBLEM].is_not_null())
         return rows
 
-    def _convert(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    def convert(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+        """Each role's values, and for each row the reason to skip it, if any."""
         values = {
             "user": pl.lit(NEW_USER),
             "rating": pl.lit(0.0, pl.Float32),
@@ -82,11 +89,10 @@ class Plan:
         if (cells := self._cells(rows, "rating")) is not None:
             found["rating"] = self._number(cells)
             faults["no rating"] = cells.is_null() | (cells == "" if cells.dtype == pl.String else False)
-            faults["the rating is not a number"] = ~found["rating"].is_finite().fill_null(False)
+            faults[NOT_A_NUMBER] = ~found["rating"].is_finite().fill_null(False)
             if self.anonymous_user and "user" in found:
                 faults[ANONYMOUS] = found["user"] == self.anonymous_user
-        if (cells := self._cells(rows, "time")) is not None:
-            cells = cells if cells.dtype in (pl.Date, pl.Datetime) else self._text(cells)
+        if (cells := self.time_cells(rows)) is not None:
             found["time"], faults["the time cannot be read"] = to_milliseconds(cells, self.time_formats)
         if (cells := self._cells(rows, "aspects")) is not None:
             found["aspects"], faults["the aspects are not a list of aspect and sentiment"] = to_aspects(cells)

@@ -31,7 +31,7 @@ PROBLEM = "raytrain:problem"
 
 
 class NoReviewsError(RaytrainError):
-    """A sound file that holds something else, or nothing. Among the files of a folder, it is passed over."""
+    """A file that holds something else, or nothing. Among the files of a folder, it is passed over."""
 
 
 @dataclass(frozen=True)

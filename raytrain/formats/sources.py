@@ -42,7 +42,7 @@ def open_sources(inputs: Inputs, options: ReadOptions | None = None, need: Need 
                 opened = _open_found(found, _with_business(request, business or found.business))
                 sources.update((source.name, source) for source in opened)
         else:
-            raise RaytrainError(f"cannot read a {type(each).__name__}; pass a path, or a pandas or Arrow table")
+            raise RaytrainError(f"an input of type {type(each).__name__} cannot be read; pass a path or a table")
     return list(sources.values())
 
 

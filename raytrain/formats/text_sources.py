@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from raytrain.errors import RaytrainError
 from raytrain.formats import dialects, jsonlines, snap
 from raytrain.formats.blobs import Blob, Head
 from raytrain.formats.columns import Need
-from raytrain.formats.lines import NEWLINE, RECORD_LIMIT, Layout, Lines, Parser, decode
+from raytrain.formats.lines import NEWLINE, RECORD_LIMIT, Layout, Lines, Parser, decode, find_all
 from raytrain.formats.planning import Preview, Request, make_plan
 from raytrain.formats.plans import Plan
 from raytrain.formats.schema import CONTENT_CHARACTERS, PIECE_BYTES, PROBLEM, Batch, NoReviewsError, Piece
@@ -67,21 +68,24 @@ class TextFile:
                 end = self._cut(window, chunk_bytes, offset, is_end=len(window) < wanted)
                 data, window = window[:end], window[end:]
                 yield Chunk(str(self.blob), data, offset, line, is_last=not window and not stream.peek(1))
-                offset, line = offset + end, line + data.count(b"\n")
+                offset, line = offset + end, line + len(find_all(data, NEWLINE))
 
     def chunk_at(self, start: int, stop: int) -> Chunk:
         """The records of a byte range. Neighbouring ranges find the same cut, since they look at the same bytes."""
         size = self.blob.stored_size
-        low, high = max(self.start, start - RECORD_LIMIT), min(size, stop + RECORD_LIMIT)
         with self.blob.stored() as file:
             if file.size() != size:
                 raise RaytrainError(f"{self.blob} changed while it was being read; wait until it is complete")
-            window = file.read_at(high - low, low)
-        is_first = start == self.start
-        first = 0 if is_first else self._cut(window, start - low, low, is_end=high == size)
-        end = self._cut(window, stop - low, low, is_end=high == size)
-        line = self.first_line if is_first else None
-        return Chunk(str(self.blob), window[first:end], low + first, line, is_last=low + end == size)
+            first, end = (self._cut_near(file, at) for at in (start, stop))
+            data = file.read_at(end - first, first)
+        return Chunk(str(self.blob), data, first, self.first_line if first == self.start else None, is_last=end == size)
+
+    def _cut_near(self, file: pa.NativeFile, at: int) -> int:
+        size = self.blob.stored_size
+        if at in (self.start, size):
+            return at
+        low, high = max(self.start, at - RECORD_LIMIT), min(size, at + RECORD_LIMIT)
+        return low + self._cut(file.read_at(high - low, low), at - low, low, is_end=high == size)
 
     def _cut(self, window: bytes, at: int, offset: int, is_end: bool) -> int:
         cut = self.parser.next_record(window, at) if at < len(window) else None
@@ -171,7 +175,7 @@ def recognise(blob: Blob, head: Head, given: Mapping[str, str], need: Need) -> t
     sample = Lines(data[:end])
     layout = jsonlines.recognise(sample) or snap.recognise(sample) or dialects.recognise(str(blob), sample, given, need)
     if layout is None:
-        raise RaytrainError(
+        raise NoReviewsError(
             f"{blob} is not in a format that raytrain reads (it begins {decode(data[:60])!r}); "
             "use CSV, TSV or JSON Lines in UTF-8, or Parquet"
         )
@@ -180,13 +184,14 @@ def recognise(blob: Blob, head: Head, given: Mapping[str, str], need: Need) -> t
 
 
 def _refuse_other_kinds(blob: Blob, data: bytes) -> None:
+    if data.count(0, 0, 256) > 4:
+        raise NoReviewsError(f"{blob} is neither UTF-8 text nor Parquet; save it as CSV in UTF-8")
     kinds = {
         rb"\s*<(!doctype|html|\?xml)": "is a web page or XML, as a failed download leaves; download the file again",
         rb"version https://git-lfs": "is a Git LFS pointer; get the file itself with `git lfs pull`",
         rb"\s*\[\s*\{": "is one JSON array; make JSON Lines of it with `jq -c '.[]'`",
         rb"\s*\{\s*\n": "is JSON spread over many lines; make JSON Lines of it with `jq -c .`",
-        rb"[^\n\r]*\r[^\n\r]+\r[^\n]": "has old Mac line ends; convert them with `tr '\\r' '\\n'`",
-        rb"(?s).{0,200}?\x00.{0,50}?\x00": "is neither UTF-8 text nor Parquet; save it as CSV in UTF-8",
+        rb"[^\n\r]+\r[^\n\r]": "has old Mac line ends; convert them with `tr '\\r' '\\n'`",
     }
     for pattern, problem in kinds.items():
         if re.match(pattern, data[:_SAMPLE_BYTES], re.IGNORECASE):

@@ -14,11 +14,11 @@ _ABSENT = ["", "na", "n/a", "nan", "nat", "null", "none", "unknown", "\\n"]
 _DAY = 86_400_000
 
 
-def choose_formats(source: str, sample: pl.Series, given: str | None) -> tuple[str, ...]:
+def choose_formats(source: str, sample: pl.Series | None, given: str | None) -> tuple[str, ...]:
     """The date formats of a file, from its first times. One choice per file keeps its pieces in agreement."""
-    if sample.dtype.is_temporal():
-        return ()
-    text = sample.cast(pl.String).str.strip_chars().drop_nulls()
+    if sample is None or sample.dtype != pl.String:
+        sample = pl.Series(dtype=pl.String)
+    text = sample.str.strip_chars().drop_nulls()
     text = text.filter(~text.str.to_lowercase().is_in(_ABSENT)).unique(maintain_order=True)
     if given:
         try:
@@ -64,7 +64,7 @@ def to_milliseconds(cells: pl.Series, formats: tuple[str, ...]) -> tuple[pl.Seri
     """The times, and which cells hold something that is no time. A negative number means that it is unknown."""
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.dt.epoch("ms"), pl.repeat(False, len(cells), eager=True)
-    text = cells.cast(pl.String).str.strip_chars()
+    text = cells.str.strip_chars()
     numbers = text.cast(pl.Float64, strict=False)
     times = _parse_dates(text, formats[0]) if formats and (numbers.has_nulls() or len(formats) == 1) else None
     times = _epoch(numbers) if times is None else times.fill_null(_epoch(numbers))

@@ -1,0 +1,45 @@
+import gzip
+
+import pyarrow as pa
+import pytest
+from pyarrow import fs
+
+from raytrain.errors import RaytrainError
+from raytrain.formats import open_sources, read_pairs, write_table
+from raytrain.storage import Place
+
+server = pytest.importorskip("moto.server")
+BUCKET = "s3://formats-test"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bucket():
+    moto = server.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    moto.start()
+    endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", endpoint)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_ACCESS_KEY_ID", "test")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+        fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True).create_dir(Place.of(BUCKET).path)
+        yield
+    moto.stop()
+
+
+def test_files_folders_and_globs(rows):
+    folder = Place.of(f"{BUCKET}/in")
+    (folder / "a.csv").write_bytes(b"user,item,rating\na,i,1\nb,i,2\n")
+    (folder / "b.json.gz").write_bytes(gzip.compress(b'{"user": "c", "item": "i", "rating": 3}\n'))
+    (folder / "c.parquet").write_parquet(pa.table({"user": ["d"], "item": ["i"], "rating": [4]}))
+    assert rows(str(folder), "user", piece_bytes=5) == [("a",), ("b",), ("c",), ("d",)]
+    assert rows(f"{BUCKET}/*/*.gz", "user") == [("c",)]
+    with pytest.raises(RaytrainError, match="does not exist"):
+        open_sources([f"{BUCKET}/absent.csv"])
+
+
+def test_a_table_is_written_and_read_back():
+    write_table(pa.table({"user": ["-u"], "item": ["007"]}), f"{BUCKET}/out/pairs.csv")
+    assert read_pairs(f"{BUCKET}/out/pairs.csv").to_pylist() == [{"user": "-u", "item": "007"}]
+    assert [child.name for child in Place.of(f"{BUCKET}/out").children()] == ["pairs.csv"]
