@@ -21,6 +21,11 @@ class DomainInput:
         listed = as_list(given)
         return cls(sources, None if any(map(is_table, listed)) else [str(Place.of(each)) for each in listed], options)
 
+    def places(self) -> list[Place]:
+        """Files and folders that every node must see. The first file stands in for a glob."""
+        named = [*self.addresses, self.sources[0].name] if self.addresses else []
+        return [place for place in map(Place, dict.fromkeys(named)) if place.is_local and place.exists()]
+
 
 def as_list(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]

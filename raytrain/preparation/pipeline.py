@@ -87,9 +87,8 @@ def _runner(address: str | None, domains: Sequence[DomainInput], draft: folders.
         yield Runner()
         return
     with cluster.connect(address):
-        inputs = [Place(address) for domain in domains for address in domain.addresses or ()]
-        cluster.require_shared(draft.work, *inputs)
-        yield RayRunner()
+        cluster.require_shared(draft.work, *(place for domain in domains for place in domain.places()))
+        yield RayRunner(halt=draft.work / "halt")
 
 
 def _build(

@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from raytrain import progress
 from raytrain.errors import RaytrainError
+from raytrain.storage import Place
 
 Job = TypeVar("Job")
 Stream = TypeVar("Stream")
@@ -50,21 +53,61 @@ class Runner:
 
 
 class RayRunner(Runner):
-    """Runs each job as a task of Ray Data. Only small results come back: the rows go through files."""
+    """Runs each job as a task of Ray Data. Only small results come back: the rows go through files.
+
+    After a failure, the file `halt` tells the remaining tasks to do nothing, and the driver waits for them. Otherwise
+    they would go on writing into a folder that is being removed.
+    """
+
+    def __init__(self, halt: Place) -> None:
+        self._halt = halt
 
     def _run(self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]) -> Iterator[Any]:
         import ray
 
-        task = _batch_function(lambda job: [function(job)])
+        def work(job: Any) -> list[Any]:
+            return [function(job)]
+
         if jobs:
-            yield from _results(_dataset(jobs).map_batches(task, batch_size=None, batch_format="pyarrow"))
+            yield from self._results(self._apply(work, _dataset(jobs)))
         if streams:
             # Asking for no CPU keeps Ray from fusing the two steps into one task, and leaves all cores to the second.
-            pool = ray.data.TaskPoolStrategy(size=max(1, int(ray.cluster_resources().get("CPU", 1)) // 2))
-            unpacked = _dataset(streams).map_batches(
-                _batch_function(unpack), batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool
+            readers = min(len(streams), max(1, int(ray.cluster_resources().get("CPU", 1)) // 2))
+            unpacked = self._apply(
+                unpack, _dataset(streams), num_cpus=0, compute=ray.data.TaskPoolStrategy(size=readers)
             )
-            yield from _results(unpacked.map_batches(task, batch_size=None, batch_format="pyarrow"))
+            yield from self._results(self._apply(work, unpacked))
+
+    def _apply(self, function: Callable[[Any], Iterable[Any]], dataset: Any, **options: Any) -> Any:
+        from ray import cloudpickle
+
+        sealed, halt = cloudpickle.dumps(function), self._halt
+
+        def run(batch: pa.Table) -> Iterator[pa.Table]:
+            # A task has one CPU, and Polars reads this when it is first imported: hence the sealed function.
+            os.environ.setdefault("POLARS_MAX_THREADS", "1")
+            try:
+                for job in map(pickle.loads, batch["value"].to_pylist()):
+                    if halt.exists():
+                        return
+                    for result in [job] if isinstance(job, Exception) else pickle.loads(sealed)(job):
+                        yield pa.table({"value": pa.array([pickle.dumps(result)], pa.large_binary())})
+                        if halt.exists():
+                            return
+            except (RaytrainError, OSError) as error:  # As a value, it reaches the user without Ray's tracebacks.
+                yield pa.table({"value": pa.array([pickle.dumps(error)], pa.large_binary())})
+
+        return dataset.map_batches(run, batch_size=None, batch_format="pyarrow", **options)
+
+    def _results(self, dataset: Any) -> Iterator[Any]:
+        batches = iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+        for batch in batches:
+            for result in map(pickle.loads, batch["value"].to_pylist()):
+                if isinstance(result, Exception):
+                    self._halt.write_bytes(b"")
+                    deque(batches, maxlen=0)
+                    raise result
+                yield result
 
 
 def _dataset(jobs: Sequence[Any]) -> Any:
@@ -75,36 +118,6 @@ def _dataset(jobs: Sequence[Any]) -> Any:
     dataset.context.target_max_block_size = 1  # A block for each job, so that none waits for the next.
     dataset.context.enable_progress_bars = False
     return dataset
-
-
-def _batch_function(function: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Iterator[Any]]:
-    from ray import cloudpickle
-
-    sealed = cloudpickle.dumps(function)
-
-    def run(batch: Any) -> Iterator[Any]:
-        # A task has one CPU, and Polars reads this when it is first imported: hence the sealed function.
-        os.environ.setdefault("POLARS_MAX_THREADS", "1")
-        import pyarrow as pa
-
-        def row(value: Any) -> Any:
-            return pa.table({"value": pa.array([pickle.dumps(value)], pa.large_binary())})
-
-        try:
-            for job in map(pickle.loads, batch["value"].to_pylist()):
-                yield from map(row, [job] if isinstance(job, RaytrainError) else pickle.loads(sealed)(job))
-        except RaytrainError as error:  # As a value, it reaches the user without Ray's tracebacks.
-            yield row(error)
-
-    return run
-
-
-def _results(dataset: Any) -> Iterator[Any]:
-    for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for result in map(pickle.loads, batch["value"].to_pylist()):
-            if isinstance(result, RaytrainError):
-                raise result
-            yield result
 
 
 def _counted(title: str, total: int | None, results: Iterator[Result]) -> Iterator[Result]:

@@ -13,7 +13,6 @@ from raytrain.text.ragged import rows_at
 from raytrain.text.tokens import STOP, Tokens
 from raytrain.text.vocabulary import is_content
 
-FEWEST_REVIEWS = 2
 FEWEST_PHRASES = 3
 NOUN_SHARE = 0.1  # Of a word's uses, at least so many follow a determiner.
 PHRASE_SHARE = 0.15  # A pair stands by itself if it has so many of the votes for its last word.
@@ -53,10 +52,11 @@ def mine_aspects(tokens: Tokens, count: int) -> Aspects:
             "votes": votes[cast],
         }
     )
-    return with_variants(_elected(ballots, count), tokens.terms)
+    return with_variants(_elected(ballots, count, quorum=2 + len(tokens) // 1000), tokens.terms)
 
 
-def _elected(ballots: pl.DataFrame, count: int) -> Aspects:
+def _elected(ballots: pl.DataFrame, count: int, quorum: int) -> Aspects:
+    """An aspect needs the votes of `quorum` reviews."""
     ballots = ballots.with_columns(stem=stems(ballots["head"]))
     votes = pl.col("votes").sum()
     pair = pl.col("modifier") != "."
@@ -70,5 +70,5 @@ def _elected(ballots: pl.DataFrame, count: int) -> Aspects:
     scores = ballots.group_by("stem", "review").agg(pl.col("votes").max()).group_by("stem").agg(votes, reviews=pl.len())
     spellings = ballots.group_by("stem", "term").len().sort("len", "term", descending=[True, False])
     terms = spellings.group_by("stem").agg("term")
-    top = scores.filter(pl.col("reviews") >= FEWEST_REVIEWS).join(terms, on="stem")
+    top = scores.filter(pl.col("reviews") >= quorum).join(terms, on="stem")
     return {group[0]: group for group in top.sort("votes", "stem", descending=[True, False])["term"][:count].to_list()}
