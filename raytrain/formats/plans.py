@@ -62,7 +62,9 @@ class Plan:
     def _select(self, rows: pl.DataFrame) -> pl.DataFrame:
         # A broken row's domain is unknown, so it stays, to be counted as broken.
         for condition in self.conditions:
-            rows = rows.filter(condition.holds(self._text(rows[condition.column])) | rows[PROBLEM].is_not_null())
+            rows = rows.filter(
+                condition.holds(self._text(_column(rows, condition.column))) | rows[PROBLEM].is_not_null()
+            )
         if self.items is not None:
             is_chosen = self._id(rows, "item").is_in(self.items.implode()).fill_null(True)
             rows = rows.filter(is_chosen | rows[PROBLEM].is_not_null())
@@ -105,11 +107,11 @@ class Plan:
 
     def _cells(self, rows: pl.DataFrame, role: str) -> pl.Series | None:
         names = [self.columns[role]] if role in self.columns else self.late_columns.get(role, ())
-        present = [rows[name] for name in names if role in self.columns or rows[name].count()]
+        present = [_column(rows, name) for name in names if role in self.columns or rows[name].count()]
         return pl.select(pl.coalesce(present)).to_series() if len(present) > 1 else next(iter(present), None)
 
     def _id(self, rows: pl.DataFrame, role: str) -> pl.Series:
-        ids = _null_if_empty(self._text(rows[self.columns[role]]))
+        ids = _null_if_empty(self._text(_column(rows, self.columns[role])))
         return formulas.unguard(ids) if self.has_guarded_ids else ids
 
     def _number(self, cells: pl.Series) -> pl.Series:
@@ -130,9 +132,13 @@ class Plan:
             return cells.cast(pl.String)
         except pl.exceptions.PolarsError:
             raise RaytrainError(
-                f"{self.source}: column {cells.name!r} holds {cells.dtype} where text or numbers are expected; "
+                f"{self.source}: column {cells.name} holds {cells.dtype} where text or numbers are expected; "
                 "choose another with --column ROLE=NAME"
             ) from None
+
+
+def _column(rows: pl.DataFrame, name: str) -> pl.Series:
+    return rows[name].alias(repr(name))  # Polars would take a name such as * for a pattern.
 
 
 def _null_if_empty(text: pl.Series) -> pl.Series:

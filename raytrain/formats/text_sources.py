@@ -16,7 +16,7 @@ from raytrain.formats.columns import Need
 from raytrain.formats.lines import NEWLINE, RECORD_LIMIT, Layout, Lines, Parser, decode, find_all
 from raytrain.formats.planning import Preview, Request, make_plan
 from raytrain.formats.plans import Plan
-from raytrain.formats.schema import CONTENT_CHARACTERS, PIECE_BYTES, PROBLEM, Batch, NoReviewsError, Piece
+from raytrain.formats.schema import CONTENT_CHARACTERS, PIECE_BYTES, POSITION, PROBLEM, Batch, NoReviewsError, Piece
 
 _SAMPLE_BYTES = 256 << 10
 HEAD_BYTES = _SAMPLE_BYTES + RECORD_LIMIT
@@ -103,15 +103,14 @@ class CarriedPiece:
     def read(self) -> Batch:
         lines, rows = self.chunk.parse(self.parser, self.plan.needed)
 
-        def content(number: int) -> str:
-            start = int(lines.bounds[number])
-            stop = start + 4 * CONTENT_CHARACTERS
-            record = lines.data[start:stop]
-            return decode(record[: self.parser.next_record(record, 0)]).rstrip("\r\n")
+        def describe(numbers: list[int]) -> tuple[list[str], list[str]]:
+            firsts = np.append(rows[POSITION].to_numpy(), len(lines))
+            starts, ends = lines.bounds[numbers], lines.bounds[firsts[np.searchsorted(firsts, numbers, "right")]]
+            stops = np.minimum(ends, starts + 4 * CONTENT_CHARACTERS)
+            contents = [decode(lines.data[start:stop]).rstrip() for start, stop in zip(starts, stops, strict=True)]
+            return [self.chunk.place(lines, number) for number in numbers], contents
 
-        return self.plan.batch(
-            rows, lambda numbers: ([self.chunk.place(lines, each) for each in numbers], list(map(content, numbers)))
-        )
+        return self.plan.batch(rows, describe)
 
 
 @dataclass(frozen=True)

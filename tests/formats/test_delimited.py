@@ -119,3 +119,7 @@ def test_refusals_name_their_cause(write, content, message):
 def test_malformed_options(options, message):
     with pytest.raises(RaytrainError, match=message):
         ReadOptions.checked(options, "prepare")
+
+
+def test_a_column_named_like_a_pattern(write, rows):
+    assert rows(write("^who$,item,*\nu,i,3\n"), columns=["user=^who$", "rating=*"]) == [("u", "i", 3.0)]
