@@ -1,1 +1,63 @@
-"""Recommenders that learn from review text, on Ray."""
+"""Recommenders that learn from review text, on Ray.
+
+Each command of the command line is a function here. They are imported on first use, so that `import raytrain` is
+instant and only the functions that need torch or Ray load them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from raytrain.errors import DivergedError, RaytrainError
+
+if TYPE_CHECKING:
+    from raytrain.demonstration import demo
+    from raytrain.evaluation.report import report
+    from raytrain.evaluation.summary import evaluate
+    from raytrain.fitted import load
+    from raytrain.formats.fetching import fetch
+    from raytrain.formats.inspection import inspect
+    from raytrain.preparation import prepare
+    from raytrain.serving.commands import explain, predict, recommend
+    from raytrain.sweeps.tune import tune
+    from raytrain.training.train import train
+
+_HOMES = {
+    "demo": "demonstration",
+    "evaluate": "evaluation.summary",
+    "explain": "serving.commands",
+    "fetch": "formats.fetching",
+    "inspect": "formats.inspection",
+    "load": "fitted",
+    "predict": "serving.commands",
+    "prepare": "preparation",
+    "recommend": "serving.commands",
+    "report": "evaluation.report",
+    "train": "training.train",
+    "tune": "sweeps.tune",
+}
+__all__ = [
+    "DivergedError",
+    "RaytrainError",
+    "demo",
+    "evaluate",
+    "explain",
+    "fetch",
+    "inspect",
+    "load",
+    "predict",
+    "prepare",
+    "recommend",
+    "report",
+    "train",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raytrain' has no attribute {name!r}")
+    return getattr(import_module(f"raytrain.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

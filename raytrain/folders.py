@@ -70,10 +70,11 @@ def _work_folder(out: Place) -> Place:
 
 @dataclass(frozen=True)
 class Draft:
-    """A folder in the making. What is written under `result` becomes the folder; `work` is thrown away."""
+    """A folder in the making. What is written under `result` becomes the folder; the rest is thrown away."""
 
     result: Place
     work: Place
+    scratch: Place  # Never worth resuming from.
 
 
 @contextmanager
@@ -85,7 +86,7 @@ def drafting(out: Place, kind: Kind, *, overwrite: bool, job: str | None = None)
     """
     _refuse_to_replace(out, kind, overwrite)
     partial = _work_folder(out)
-    draft = Draft(result=partial / "result", work=partial / "work")
+    draft = Draft(result=partial / "result", work=partial / "work", scratch=partial / "scratch")
     with _locked(partial, out):
         claim = partial / "job"
         resumable = job is not None and claim.exists() and bool(draft.work.children())
@@ -99,6 +100,7 @@ def drafting(out: Place, kind: Kind, *, overwrite: bool, job: str | None = None)
         if not resumable:
             draft.work.remove()
         draft.result.remove()
+        draft.scratch.remove()
         claim.write_bytes((job or "").encode())
         try:
             yield draft
@@ -129,15 +131,7 @@ def _publish(result: Place, out: Place, aside: Place) -> None:
         return
     (out / MANIFEST).remove()
     out.remove()
-    _copy(result, out)
-
-
-def _copy(source: Place, target: Place) -> None:
-    if not source.is_folder():
-        source.filesystem.copy_file(source.path, target.path)
-        return
-    for child in sorted(source.children(), key=lambda place: place.name == MANIFEST):
-        _copy(child, target / child.name)
+    result.copy_to(out, last=MANIFEST)
 
 
 @contextmanager

@@ -4,9 +4,11 @@ import difflib
 from collections.abc import Mapping
 from typing import Any, Self
 
+import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from raytrain.errors import RaytrainError
+from raytrain.storage import Place
 
 
 class Settings(BaseModel):
@@ -37,3 +39,15 @@ def suggestion(word: str, choices: list[str]) -> str:
     """The end of a message about an unknown `word`: the nearest choice, or all of them."""
     close = difflib.get_close_matches(word, choices, n=1)
     return f" (did you mean {close[0]!r}?)" if close else f" (choose from {', '.join(choices)})"
+
+
+def read_yaml(file: Place) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(file.read_bytes())
+    except FileNotFoundError:
+        raise RaytrainError(f"{file} does not exist") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise RaytrainError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict | None):
+        raise RaytrainError(f"{file} must hold lines of the form `key: value`")
+    return content or {}

@@ -30,7 +30,7 @@ class Place:
 
     @classmethod
     def of(cls, where: "PlaceLike") -> "Place":
-        text = str(where)
+        text = where.address if isinstance(where, Place) else os.fspath(where)
         if text.startswith(S3):
             return cls(text.rstrip("/"))
         if "://" in text:
@@ -101,6 +101,15 @@ class Place:
     def write_bytes(self, content: bytes) -> None:
         with self.create() as file:
             file.write(content)
+
+    def copy_to(self, target: "Place", *, last: str = "") -> None:
+        """Copy a file or a folder. In each folder, what is named `last` comes after everything else."""
+        if self.is_folder():
+            for child in sorted(self.children(), key=lambda place: place.name == last):
+                child.copy_to(target / child.name, last=last)
+        else:
+            with self.open() as source, target.create() as sink:
+                sink.upload(source, buffer_size=1 << 24)
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())

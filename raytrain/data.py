@@ -1,0 +1,65 @@
+"""Reading DATA for training: which buckets a worker takes, and their rows as tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from raytrain.folders import read_manifest
+from raytrain.models.shard import COLUMNS, Catalogue, Shard
+from raytrain.storage import Place, PlaceLike
+
+
+def read_catalogue(folder: Place, manifest: dict[str, Any], device: torch.device) -> Catalogue:
+    """From DATA or from a RUN, which keeps a copy of these files."""
+    items = (folder / "items.parquet").read_parquet(["key", "domain"])
+    aspects = (folder / "lexicon" / "aspects.parquet").read_parquet(["domain", "similarity"])
+    similarity = torch.tensor(aspects["similarity"].to_pylist(), device=device)
+    return Catalogue(
+        item_keys=np.append(items["key"].to_numpy(), np.uint64(0)),
+        item_domain=torch.tensor(np.append(items["domain"].to_numpy(), 0), dtype=torch.int32, device=device),
+        scales=[(float(low), float(high)) for low, high in manifest["scales"]],
+        n_words=manifest["n_words"],
+        aspect_domain=torch.tensor(aspects["domain"].to_numpy(), dtype=torch.int32, device=device),
+        aspect_similarity=similarity.reshape(len(aspects), len(aspects)),
+    )
+
+
+@dataclass(frozen=True)
+class Data:
+    place: Place
+    manifest: dict[str, Any]
+    all_rows: bool = False  # Whether the test rows are for training too.
+
+    @classmethod
+    def open(cls, where: PlaceLike, *, all_rows: bool = False) -> "Data":
+        place = Place.of(where)
+        return cls(place, read_manifest(place, "data"), all_rows)
+
+    @property
+    def buckets(self) -> list[dict[str, int]]:
+        buckets: list[dict[str, int]] = self.manifest["buckets"]
+        return buckets
+
+    def total(self, what: str) -> int:
+        return sum(bucket[what] for bucket in self.buckets)
+
+    def assign(self, workers: int) -> list[list[int]]:
+        """Each worker's buckets: the heaviest first, each to the worker with the least so far."""
+        weights = [bucket["reviews"] + bucket["words"] / 50 for bucket in self.buckets]
+        shares: list[list[int]] = [[] for _ in range(workers)]
+        for bucket in sorted(range(len(weights)), key=lambda b: -weights[b]):
+            min(shares, key=lambda share: (sum(weights[b] for b in share), len(share))).append(bucket)
+        return [sorted(share) for share in shares]
+
+    def shard(self, buckets: Sequence[int], lists: Sequence[str], device: torch.device) -> Shard:
+        tables = []
+        for bucket in buckets:
+            with (self.place / "shards" / f"bucket-{bucket:05}.arrow").open() as file:
+                schema = pa.ipc.open_file(file).schema
+                wanted = pa.ipc.IpcReadOptions(included_fields=[schema.get_field_index(c) for c in (*COLUMNS, *lists)])
+                tables.append(pa.ipc.open_file(file, options=wanted).read_all())
+        return Shard.of(pa.concat_tables(tables), read_catalogue(self.place, self.manifest, device))

@@ -1,0 +1,10 @@
+"""The mathematics, in torch. Nothing here imports Ray."""
+
+# Every model, by the name that users type. Each is imported when it is asked for, so that `--help` needs no torch.
+MODELS = {
+    "aae-rs": "aae_rs:AaeRs",
+    "rb-jtf": "rb_jtf:RbJtf",
+    "bias": "bias:Bias",
+    "mf": "mf:Mf",
+    "cmf": "mf:Cmf",
+}

@@ -1,0 +1,56 @@
+"""The networks and their losses, on one batch. Each loss is this worker's share of the batch's."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
+
+from raytrain.models.aae_rs.inputs import Reading
+from raytrain.models.base import Tensors
+from raytrain.models.parameters import layer
+from raytrain.sparse import Sparse
+
+
+def encode_ratings(weights: Tensors, side: str, sums: Tensor, reading: Reading) -> Tensor:
+    """Equations 3 and 4. `sums` is the rating vectors times the encoder's table."""
+    shift = weights[f"{side}.bias"]
+    if reading.profile is not None:
+        shift = torch.addmm(shift, reading.profile, weights[f"{side}.profile"])
+    return (sums + shift if reading.scale is None else torch.addcmul(shift, sums, reading.scale)).sigmoid_()
+
+
+def encode_reviews(weights: Tensors, words: Sparse) -> Tensor:
+    """Equation 1."""
+    return (words @ weights["review.encoder"] + weights["review.bias"]).sigmoid_()
+
+
+def review_reconstruction(weights: Tensors, words: Sparse, code: Tensor) -> Tensor:
+    """Equation 2's sum, halved. A decoder's last column is its bias."""
+    missed = words.sample(pad(-code, (0, 1), value=-1), weights["review.decoder"]).sigmoid()  # 1 - sigmoid(x)
+    return missed.dot(missed) / 2
+
+
+def rating_reconstruction(code: Tensor, decoder_rows: Tensor, level: Tensor) -> Tensor:
+    """The terms of equation 5's or 6's sum that belong to these reviews, halved."""
+    error = (level - (pad(code, (0, 1), value=1) * decoder_rows).sum(1).sigmoid()) * level
+    return error.dot(error) / 2
+
+
+def real_term(weights: Tensors, noisy_relation: Tensor) -> Tensor:
+    """Equation 7's log D(o(f * g)), for each review."""
+    return logsigmoid(_discriminate(weights, noisy_relation))
+
+
+def fake_term(weights: Tensors, code: Tensor) -> Tensor:
+    """Equation 7's log(1 - D(h)), for each review."""
+    return logsigmoid(-_discriminate(weights, code))
+
+
+def _discriminate(weights: Tensors, inputs: Tensor) -> Tensor:
+    return layer(weights, "discriminator.2", layer(weights, "discriminator.1", inputs).sigmoid_())[:, 0]
+
+
+def rate(weights: Tensors, relation: Tensor, centred: bool) -> Tensor:
+    """Equations 11 and 12. `centred` is the same family of functions, with inputs and activations around zero."""
+    if centred:
+        return layer(weights, "head.2", layer(weights, "head.1", relation * 4 - 1).tanh_())[:, 0]
+    return layer(weights, "head.2", layer(weights, "head.1", relation).sigmoid_())[:, 0]

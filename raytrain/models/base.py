@@ -1,0 +1,143 @@
+"""What every model provides. The training loop, the commands and the contract tests know nothing else of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from raytrain.models.group import Group
+from raytrain.models.shard import Shard
+from raytrain.settings import Settings
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Named tensors. Those in `users` have a row for each of the worker's users; `shared` is the same everywhere."""
+
+    users: Tensors = field(default_factory=dict)
+    shared: Tensors = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.users[name] if name in self.users else self.shared[name]
+
+    def __or__(self, other: "Weights") -> "Weights":
+        return Weights(self.users | other.users, self.shared | other.shared)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Weights":
+        return Weights(*({name: change(t) for name, t in part.items()} for part in (self.users, self.shared)))
+
+    def copy(self) -> "Weights":
+        return self.map(lambda tensor: tensor.detach().clone())
+
+    def under(self, prefix: str) -> "Weights":
+        """The same tensors, with names that start with `prefix/`."""
+        return Weights(*({f"{prefix}/{name}": t for name, t in part.items()} for part in (self.users, self.shared)))
+
+    def part(self, prefix: str) -> "Weights":
+        """The reverse of `under`."""
+
+        def pick(tensors: Tensors) -> Tensors:
+            return {name.partition("/")[2]: t for name, t in tensors.items() if name.startswith(f"{prefix}/")}
+
+        return Weights(pick(self.users), pick(self.shared))
+
+
+class ModelConfig(Settings):
+    epochs: PositiveInt = 100
+    patience: PositiveInt | None = 5  # Stop after this many epochs without a better validation error.
+    final_epochs: NonNegativeInt = 3  # From the best epoch on, over the training and the validation rows.
+
+
+C = TypeVar("C", bound=ModelConfig)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a model is fitted to. `valid` is for choosing settings, and is empty once `train` includes it."""
+
+    train: Shard
+    valid: Shard
+    group: Group
+    seed: int
+
+
+class Model(ABC, Generic[C]):
+    """One worker's part of a model in training. Every worker calls the same methods in the same order."""
+
+    Config: ClassVar[type[ModelConfig]]
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    lists: ClassVar[tuple[str, ...]] = ()  # The shards' list columns that it reads.
+    uses_auxiliary: ClassVar[bool] = True
+
+    def __init__(self, config: C, setup: Setup) -> None:
+        self.config, self.shard, self.valid = config, setup.train, setup.valid
+        self.group, self.seed = setup.group, setup.seed
+
+    @classmethod
+    def lacks(cls, manifest: dict[str, Any]) -> str | None:
+        """What this model needs that the DATA with this manifest doesn't have."""
+        return None
+
+    @abstractmethod
+    def epoch(self, number: int) -> dict[str, float]:
+        """Train for one epoch, counted from 1, and return its losses over all workers."""
+
+    @abstractmethod
+    def state(self) -> Weights:
+        """All that `epoch` changes, the optimiser included."""
+
+    @abstractmethod
+    def restore(self, state: Weights) -> None:
+        """Take over a `state`, which may come from a model of fewer reviews."""
+
+    @abstractmethod
+    def export(self) -> Weights:
+        """What `score` and `fold_in` need."""
+
+    @classmethod
+    @abstractmethod
+    def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
+        """The predicted rating of each pair, not yet clipped to the scale."""
+
+    @classmethod
+    def score_grid(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
+        """`score` of every user with every item. A model overrides this where a matrix product does it sooner."""
+        pairs = (side.split(1 << 14) for side in (users.repeat_interleave(len(items)), items.repeat(len(users))))
+        scores = [cls.score(config, weights, *block) for block in zip(*pairs, strict=True)]
+        return torch.cat(scores).view(len(users), len(items))
+
+    @classmethod
+    @abstractmethod
+    def fold_in(cls, config: C, weights: Weights, reviews: Shard) -> Tensors:
+        """`Weights.users` for the authors of `reviews`, with everything shared held fixed."""
+
+
+@torch.no_grad()
+def predict(
+    model: type[Model[Any]],
+    config: ModelConfig,
+    weights: Weights,
+    users: Tensor,
+    items: Tensor,
+    scale: tuple[float, float],
+) -> Tensor:
+    """Ratings on the scale, computed in blocks that stay in the processor's cache."""
+    block = 1 << (20 if users.is_cuda else 14)
+    blocks = zip(users.split(block), items.split(block), strict=True)
+    scores = torch.cat([model.score(config, weights, *pairs) for pairs in blocks])
+    return torch.where(scores.isfinite(), scores.clamp(*scale), torch.nan)
+
+
+def moments(shard: Shard, group: Group) -> tuple[Tensor, Tensor]:
+    """Each domain's mean rating, and the standard deviation of all ratings about those means."""
+    rating = shard.rating.double()
+    count, first, second = group.sum(shard.by_domain.sum(torch.stack([rating**0, rating, rating**2], 1))).T
+    mean = torch.where(count > 0, first / count, first.sum() / count.sum())
+    spread = ((second - mean * first).sum() / count.sum()).clamp(min=0).sqrt()
+    return mean.float(), spread.clamp(min=1e-3 * shard.catalogue.span).float()

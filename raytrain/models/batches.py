@@ -1,0 +1,59 @@
+"""Mini-batches that are the same for any number of workers."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from raytrain.keys import draw
+from raytrain.models.base import ModelConfig
+from raytrain.models.group import Group
+from raytrain.models.parameters import generator
+from raytrain.models.shard import Shard
+from raytrain.sparse import Sparse
+
+
+class BatchedConfig(ModelConfig):
+    batch_size: PositiveInt = 2048
+    # Every step encodes whole rating vectors, so more steps an epoch would make a large epoch quadratic.
+    max_steps: PositiveInt | None = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    reviews: Shard  # This worker's part.
+    rows: Tensor  # Their places in the worker's shard.
+    size: int  # Over all workers.
+
+    @cached_property
+    def words(self) -> Sparse:
+        return self.reviews.words()
+
+    @cached_property
+    def bits(self) -> Tensor:
+        """Sixteen random bits for each review."""
+        return torch.from_numpy((self.reviews.keys >> np.uint64(48)).astype(np.int32)).to(self.rows.device)
+
+
+def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> list[Batch]:
+    """A review's batch follows from its key. The batches stay fixed, so that their transposes are built once."""
+    count = math.ceil(group.count(len(shard), shard.device) / config.batch_size)
+    count = min(count, config.max_steps or count)
+
+    def deal() -> list[Batch]:
+        number = (draw(shard.keys, seed, "batch") % np.uint64(count)).astype(np.min_scalar_type(count))
+        own = torch.from_numpy(np.bincount(number, minlength=count))
+        sizes = group.sum(own.to(shard.device, copy=True)).tolist()
+        parts = torch.from_numpy(number.argsort(kind="stable")).to(shard.device).split(own.tolist())
+        return [Batch(shard.select(rows), rows, size) for rows, size in zip(parts, sizes, strict=True) if size]
+
+    return shard.remember("batches", (seed, count), deal)
+
+
+def shuffled(count: int, seed: int, epoch: int) -> list[int]:
+    order: list[int] = torch.randperm(count, generator=generator(seed, f"order/{epoch}")).tolist()
+    return order

@@ -1,0 +1,81 @@
+"""A mean for each domain plus user and item biases, by alternating least squares. Hard to beat."""
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from raytrain.models.base import Model, ModelConfig, Setup, Tensors, Weights, moments
+from raytrain.models.shard import Shard
+
+PENALTIES = (1.0, 2.0, 4.0, 8.0, 16.0, 40.0)
+
+
+class BiasConfig(ModelConfig):
+    epochs: PositiveInt = 10
+    user_penalty: PositiveFloat | None = None  # None: chosen on the validation rows.
+    item_penalty: PositiveFloat | None = None
+    user_biases: bool = True
+
+
+class Bias(Model[BiasConfig]):
+    """Every candidate pair of penalties is a column of the same two sparse products."""
+
+    Config = BiasConfig
+
+    def __init__(self, config: BiasConfig, setup: Setup) -> None:
+        super().__init__(config, setup)
+        shard = self.shard
+        for_users = [config.user_penalty] if config.user_penalty else PENALTIES if config.user_biases else [1.0]
+        for_items = [config.item_penalty] if config.item_penalty else PENALTIES
+        self.penalties = torch.tensor([(u, i) for u in for_users for i in for_items], device=shard.device)
+        self.choice = torch.tensor(len(self.penalties) // 2, device=shard.device)
+        self.mean = moments(shard, self.group)[0][shard.catalogue.item_domain]
+        centred = shard.rating - shard.by_item(self.mean)
+        self.user_sum = shard.by_user.sum(centred)[:, None]
+        self.item_sum, self.item_count = self.group.sum(torch.stack([shard.by_item.sum(centred), shard.by_item.counts]))
+        self.user_bias = torch.zeros(shard.n_users, len(self.penalties), device=shard.device)
+        self.item_bias = torch.zeros(shard.catalogue.n_items, len(self.penalties), device=shard.device)
+
+    def epoch(self, number: int) -> dict[str, float]:
+        shard, (user_penalty, item_penalty) = self.shard, self.penalties.T
+        explained = self.group.sum(shard.matrix.T @ self.user_bias)
+        self.item_bias = (self.item_sum[:, None] - explained) / (self.item_count[:, None] + item_penalty)
+        if self.config.user_biases:
+            explained = shard.matrix @ self.item_bias
+            self.user_bias = (self.user_sum - explained) / (shard.by_user.counts[:, None] + user_penalty)
+        errors = self._validation_errors()
+        if errors.any():
+            self.choice = errors.argmin()
+        return {}
+
+    def _validation_errors(self) -> Tensor:
+        valid, errors = self.valid, torch.zeros(len(self.penalties), dtype=torch.float64, device=self.shard.device)
+        item_part = self.mean[:, None] + self.item_bias
+        for user, item, rating in zip(*(c.split(1 << 14) for c in (valid.user, valid.item, valid.rating)), strict=True):
+            scores = self.user_bias.index_select(0, user).add_(item_part.index_select(0, item))
+            errors += scores.clamp_(*valid.catalogue.scale).sub_(rating[:, None]).square_().sum(0)
+        return self.group.sum(errors)
+
+    def state(self) -> Weights:
+        return Weights({"user_bias": self.user_bias}, {"item_bias": self.item_bias, "choice": self.choice})
+
+    def restore(self, state: Weights) -> None:
+        self.user_bias, self.item_bias, self.choice = state["user_bias"], state["item_bias"], state["choice"]
+
+    def export(self) -> Weights:
+        shared = {
+            "mean": self.mean,
+            "item_bias": self.item_bias[:, self.choice],
+            "penalties": self.penalties[self.choice],
+        }
+        return Weights({"user_bias": self.user_bias[:, self.choice]}, shared)
+
+    @classmethod
+    def score(cls, config: BiasConfig, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
+        return weights["mean"][items] + weights["item_bias"][items] + weights["user_bias"][users]
+
+    @classmethod
+    def fold_in(cls, config: BiasConfig, weights: Weights, reviews: Shard) -> Tensors:
+        errors = reviews.rating - reviews.by_item(weights["mean"]) - reviews.by_item(weights["item_bias"])
+        bias = reviews.by_user.sum(errors) / (reviews.by_user.counts + weights["penalties"][0])
+        return {"user_bias": bias * config.user_biases}

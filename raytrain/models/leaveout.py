@@ -1,0 +1,117 @@
+"""User and item biases with each review left out of its own.
+
+A bias fitted on a review knows that review's rating, so anything trained on top of it learns a shortcut that no
+test row offers. Gaussian belief propagation gives, for every review at once and in linear time, what the biases
+would be without it; the same passes estimate the penalties, as variances.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from raytrain.models.base import Tensors, moments
+from raytrain.models.group import Group
+from raytrain.models.shard import TARGET, Shard
+from raytrain.sparse import Lookup
+
+PLAIN_TRANSFER = 0.0, 1.0, 0.0
+_ROUNDS = 12
+_VARIANCES = 1e-3, 10.0  # In units of the ratings' variance; keeps degenerate data finite.
+
+
+@dataclass(frozen=True)
+class Belief:
+    """A normal belief about each of some biases, in standard deviations of the ratings."""
+
+    mean: Tensor
+    variance: Tensor
+
+    @classmethod
+    def of(cls, evidence: Tensor, prior: Tensor) -> "Belief":
+        """From summed `evidence`, and the variance of biases in general."""
+        variance = (evidence[:, 0].clamp(min=0) + 1 / prior).reciprocal()
+        return cls(evidence[:, 1] * variance, variance)
+
+
+def evidence(rating: Tensor, other: Belief, noise: Tensor) -> Tensor:
+    """What each review says of one side's bias, given the other's: a precision, and that times an estimate."""
+    precision = (other.variance + noise).reciprocal()
+    return torch.stack([precision, precision * (rating - other.mean)], 1)
+
+
+@dataclass(frozen=True)
+class Biases:
+    mean: Tensor  # Of each domain, on the rating scale.
+    spread: Tensor
+    noise: Tensor
+    user_prior: Tensor
+    item_prior: Tensor
+    items: Belief  # From all of each item's reviews.
+    user_without: Belief  # For each review, from the other reviews.
+    item_without: Belief
+
+    def standardised(self, shard: Shard) -> Tensor:
+        return (shard.rating - shard.by_domain(self.mean)) / self.spread
+
+    def shared(self) -> Tensors:
+        names = ("mean", "spread", "noise", "user_prior", "item_prior")
+        return {name: getattr(self, name) for name in names} | {"bias": self.items.mean, "doubt": self.items.variance}
+
+
+def fit_biases(shard: Shard, group: Group) -> Biases:
+    return shard.remember("biases", None, lambda: _propagate(shard, group))
+
+
+def _propagate(shard: Shard, group: Group) -> Biases:
+    mean, spread = moments(shard, group)
+    noise, user_prior, item_prior = torch.tensor([0.7, 0.15, 0.15], device=shard.device)
+    counts = group.sum(shard.by_domain.counts.double())
+    user = Belief(torch.zeros_like(shard.rating), user_prior.expand(len(shard)))
+    for _ in range(_ROUNDS):
+        rating = (shard.rating - shard.by_domain(mean)) / spread
+        items, item = _update(evidence(rating, user, noise), shard.by_item, item_prior, group)
+        users, user = _update(evidence(rating, item, noise), shard.by_user, user_prior, Group())
+        item_prior = _prior(items, item_prior, Group())
+        user_prior = _prior(users, user_prior, group)
+        error, doubt = rating - user.mean - item.mean, user.variance + item.variance
+        # The share of a leave-out error that is noise is the error of the fit that includes the review.
+        share = noise / (noise + doubt)
+        sums = shard.by_domain.sum(torch.stack([error * share, share, (error * share) ** 2], 1))
+        shift, freedom, squares = group.sum(sums.double()).T
+        noise = (squares.sum() / freedom.sum()).float().clamp(*_VARIANCES)
+        mean = mean + spread * torch.where(counts > 0, shift / freedom, 0).float()
+    return Biases(mean, spread, noise, user_prior, item_prior, items, user, item)
+
+
+def _update(messages: Tensor, owner: Lookup, prior: Tensor, group: Group) -> tuple[Belief, Belief]:
+    sums = group.sum(owner.sum(messages))
+    return Belief.of(sums, prior), Belief.of(owner(sums).sub_(messages), prior)
+
+
+def _prior(beliefs: Belief, prior: Tensor, group: Group) -> Tensor:
+    """MacKay's update, which rows without reviews don't affect. One imagined row keeps tiny data sane."""
+    squares, freedom = group.total(torch.stack([beliefs.mean**2, 1 - beliefs.variance / prior], 1))
+    return ((squares + 0.15) / (freedom + 1)).float().clamp(*_VARIANCES)
+
+
+def regress(inputs: Tensor, outputs: Tensor, expected: list[float], penalty: float, group: Group) -> Tensor:
+    """Ridge regression over all workers' rows, drawn towards `expected`."""
+    inputs, prior = inputs.double(), torch.tensor(expected, dtype=torch.float64, device=inputs.device)
+    gram, rhs = group.sum_each([inputs.T @ inputs, inputs.T @ outputs.double()])
+    return torch.linalg.solve(gram + penalty * torch.ones_like(prior).diag(), rhs + penalty * prior).float()
+
+
+def transfer(shard: Shard, group: Group) -> Tensor:
+    """How a bias seen only in the auxiliary domain acts in the target: a shift, a slope, and a slope on item bias.
+
+    Users of both domains show how much carries over, and how people who cross over rate unlike the rest.
+    """
+    biases, auxiliary = fit_biases(shard, group), shard.domain != TARGET
+    rating = biases.standardised(shard)
+    sums = shard.by_user.sum(evidence(rating, biases.item_without, biases.noise) * auxiliary[:, None])
+    crossed = ~auxiliary & shard.by_user(sums[:, 0] > 0)
+    bias = shard.by_user(Belief.of(sums, biases.user_prior).mean)[crossed]
+    item = biases.item_without.mean[crossed]
+    inputs = torch.stack([torch.ones_like(bias), bias, bias * item], 1)
+    return regress(inputs, rating[crossed] - item, list(PLAIN_TRANSFER), 20.0, group)

@@ -1,0 +1,54 @@
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from raytrain.models.base import ModelConfig
+
+
+class RbJtfConfig(ModelConfig):
+    epochs: PositiveInt = 40
+    rank: NonNegativeInt = 6
+    concern_rank: PositiveInt = 3
+    solver: Literal["block", "cg"] = "block"
+    biases: bool = True
+    bayesian: bool = True  # Learn the penalties of users and items, starting from `penalty`.
+    penalty: PositiveFloat = 5.0
+    aspect_penalty: PositiveFloat | None = 100.0  # None: the same as `penalty`.
+    domain_weight: NonNegativeFloat = 1.0  # Of the auxiliary domain; the target's is 1.
+    pull: NonNegativeFloat = 10.0  # Between similar aspects of the two domains.
+    calibrate: bool = True  # Learn how much of an auxiliary taste carries over to a user new to the target.
+
+    sentiment_weight: NonNegativeFloat = 0.5  # How far sentiment moves an aspect's rating from the review's stars.
+    aspect_weight: NonNegativeFloat = 0.1  # Of an aspect's entry, against 1 for the stars'.
+    overall_share: float = Field(0.5, ge=0, le=1)  # The stars' own aspect's part of a prediction. 0 leaves it out.
+    concern_floor: PositiveFloat = 0.01
+
+    mitigation: NonNegativeInt = 2  # A user's favourite aspects, estimated wherever a review of theirs lacks them.
+    reliability: float = Field(0.3, gt=0, lt=1)  # The most that such an estimate can have.
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.solver == "cg" and self.bayesian:
+            raise ValueError("solver=cg minimises the plain objective, so it needs bayesian=false")
+        if not (self.rank or self.biases):
+            raise ValueError("rank=0 leaves nothing to fit without biases")
+        if not (self.aspect_weight or self.overall_share):
+            raise ValueError("aspect_weight=0 leaves nothing to fit with overall_share=0")
+        return self
+
+
+PAPER: dict[str, Any] = {
+    "epochs": 300,
+    "patience": 30,
+    "final_epochs": 20,
+    "rank": 8,
+    "concern_rank": 8,
+    "solver": "cg",
+    "biases": False,
+    "bayesian": False,
+    "penalty": 15.0,
+    "aspect_penalty": None,
+    "calibrate": False,
+    "aspect_weight": 1.0,
+    "overall_share": 0.0,
+}

@@ -1,0 +1,173 @@
+"""The two factorisations, and the overall rating that they give together."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from raytrain.models import leaveout
+from raytrain.models.base import Model, Setup, Tensors, Weights, moments
+from raytrain.models.factors import Factors
+from raytrain.models.parameters import generator, scatter
+from raytrain.models.rb_jtf.config import PAPER, RbJtfConfig
+from raytrain.models.rb_jtf.conjugate import ConjugateGradient
+from raytrain.models.rb_jtf.joint import Aspects, Joint, solve_users
+from raytrain.models.rb_jtf.tensors import Mentions, Observed, aspect_ratings, concern_degrees
+from raytrain.models.shard import ASPECTS, TARGET, Shard
+
+# With `biases`, the first three components are the user's bias, the item's, and the aspect's.
+USER_BIAS, ITEM_BIAS, ASPECT_BIAS = range(3)
+_PINNED = 1e7
+_TENSOR_SETTINGS = {"domain_weight", "sentiment_weight", "aspect_weight", "overall_share", "mitigation", "reliability"}
+
+
+def _ones(config: RbJtfConfig) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return ((ITEM_BIAS, ASPECT_BIAS), (USER_BIAS, ASPECT_BIAS)) if config.biases else ((), ())
+
+
+def _observe(config: RbJtfConfig, shard: Shard, offset: Tensor, spread: Tensor) -> dict[str, Observed]:
+    mentions, stars = Mentions.of(shard), (shard.rating - shard.by_item(offset)) / spread
+    return {
+        "rating": aspect_ratings(config, shard, mentions, stars, shard.catalogue.span / 2 / spread),
+        "concern": concern_degrees(config, shard, mentions),
+    }
+
+
+class RbJtf(Model[RbJtfConfig]):
+    Config = RbJtfConfig
+    presets: ClassVar = {"paper": PAPER}
+    lists = ASPECTS
+
+    def __init__(self, config: RbJtfConfig, setup: Setup) -> None:
+        super().__init__(config, setup)
+        shard = self.shard
+        mean, self.spread = moments(shard, self.group)
+        self.offset = mean[shard.catalogue.item_domain]
+        key = tuple(config.model_dump(include=_TENSOR_SETTINGS).values())
+        observed = shard.remember("tensors", key, lambda: _observe(config, shard, self.offset, self.spread))
+        self.joints = {
+            "rating": self._joint("rating", observed["rating"], config.rank),
+            "concern": self._joint("concern", observed["concern"], config.concern_rank),
+        }
+        calibrated = config.calibrate and config.biases and shard.catalogue.n_domains > 1
+        self.transfer = (
+            leaveout.transfer(shard, self.group)
+            if calibrated
+            else torch.tensor(leaveout.PLAIN_TRANSFER).to(self.spread)
+        )
+        self.solvers = {name: ConjugateGradient(joint) for name, joint in self.joints.items() if config.solver == "cg"}
+
+    @classmethod
+    def lacks(cls, manifest: dict[str, Any]) -> str | None:
+        return None if manifest["n_aspects"] else "aspects, which `prepare` mines from text or takes from a column"
+
+    def _joint(self, name: str, observed: Observed, rank: int) -> Joint:
+        config, shard, device = self.config, self.shard, self.shard.device
+        n_aspects, first = observed.linear.cube.shape[2], 3 * config.biases
+        width = first + rank
+        users, items = (
+            Factors.starting(
+                torch.nn.functional.pad(scatter(keys, rank, 0.3, self.seed, name), (first, 0)).to(device),
+                torch.full((width,), config.penalty),
+                ones,
+                bayesian=config.bayesian,
+            )
+            for keys, ones in zip((shard.user_keys, shard.catalogue.item_keys), _ones(config), strict=True)
+        )
+        # With biases, an aspect's rating is expected to follow the overall one until its entries say otherwise.
+        centre = torch.full((n_aspects, width), float(config.biases and name == "rating"), device=device)
+        start = 1 + 0.3 * torch.randn(n_aspects, width, generator=generator(self.seed, f"{name}/aspects")).to(device)
+        if config.biases:
+            centre[:, ASPECT_BIAS] = start[:, ASPECT_BIAS] = 0
+            start[:, :ASPECT_BIAS] = 1
+        penalty = torch.full_like(centre, config.aspect_penalty or config.penalty)
+        if config.bayesian and name == "rating":
+            # A learnt prior and a free aspect row could trade a component's scale for ever; "overall" fixes it.
+            penalty[len(shard.catalogue.aspect_domain) :] = _PINNED
+        return Joint(observed, users, items, Aspects(start, centre, penalty, self._laplacian(n_aspects)), self.group)
+
+    def _laplacian(self, n_aspects: int) -> Tensor | None:
+        catalogue, mined = self.shard.catalogue, len(self.shard.catalogue.aspect_domain)
+        if catalogue.n_domains == 1 or not self.config.pull:
+            return None
+        similarity = torch.zeros(n_aspects, n_aspects, device=self.shard.device)
+        across = catalogue.aspect_domain[:, None] != catalogue.aspect_domain
+        similarity[:mined, :mined] = (catalogue.aspect_similarity + catalogue.aspect_similarity.T) / 2 * across
+        similarity[mined:, mined:] = 1  # The two "overall" aspects.
+        return self.config.pull * (similarity.sum(1).diag() - similarity)
+
+    def epoch(self, number: int) -> dict[str, float]:
+        if self.solvers:
+            return {f"{name}_objective": solver.step() for name, solver in self.solvers.items()}
+        if self.config.bayesian:
+            return {f"{name}_error": float(j.sweep() / j.weight.clamp(min=1e-9)) for name, j in self.joints.items()}
+        return {f"{name}_objective": float(j.sweep() + j.penalties()) for name, j in self.joints.items()}
+
+    def state(self) -> Weights:
+        state = Weights()
+        for name, solver in self.solvers.items():
+            state |= solver.state().under(f"{name}_solver")
+        for name, joint in self.joints.items():
+            state |= joint.state().under(name)
+        return state
+
+    def restore(self, state: Weights) -> None:
+        for name, joint in self.joints.items():
+            joint.restore(state.part(name))
+        for name, solver in self.solvers.items():
+            solver.restore(state.part(f"{name}_solver"))
+
+    def export(self) -> Weights:
+        target = (self.shard.catalogue.aspect_domain == TARGET).nonzero()[:, 0]
+        weights = Weights(shared={"offset": self.offset, "spread": self.spread, "target_aspects": target})
+        for name, joint in self.joints.items():
+            state = joint.state()
+            del state.users["user/second"]
+            weights |= state.under(name)
+        weights.shared["transfer"] = self.transfer
+        return weights | Weights(_carry_over(weights.users, self.shard, self.transfer))
+
+    @classmethod
+    def aspects(cls, config: RbJtfConfig, weights: Weights, users: Tensor, items: Tensor) -> tuple[Tensor, ...]:
+        """For each pair and each of the target's aspects, with "overall" last: the concern, share and rating."""
+        target = weights["target_aspects"]
+        overall = target.new_tensor([len(weights["concern/aspects"]) + TARGET])
+
+        def predicted(name: str, layers: Tensor) -> Tensor:
+            pairs = weights[f"{name}/user/mean"][users] * weights[f"{name}/item/mean"][items]
+            return pairs @ weights[f"{name}/aspects"][layers].T
+
+        concern = predicted("concern", target).clamp_(min=config.concern_floor)
+        overall_share = config.overall_share if len(target) else 1.0
+        share = concern * ((1 - overall_share) / concern.sum(1, keepdim=True))
+        rating = predicted("rating", torch.cat([target, overall])).mul_(weights["spread"])
+        return (
+            concern,
+            torch.nn.functional.pad(share, (0, 1), value=overall_share),
+            rating.add_(weights["offset"][items, None]),
+        )
+
+    @classmethod
+    def score(cls, config: RbJtfConfig, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
+        _, share, rating = cls.aspects(config, weights, users, items)
+        return share.mul_(rating).sum(1)
+
+    @classmethod
+    def fold_in(cls, config: RbJtfConfig, weights: Weights, reviews: Shard) -> Tensors:
+        rows = {}
+        for name, observed in _observe(config, reviews, weights["offset"], weights["spread"]).items():
+            fitted, (user_ones, item_ones) = weights.part(name), _ones(config)
+            users = Factors.blank(reviews.n_users, fitted.part("user"), user_ones)
+            solve_users(observed, users, Factors.of(fitted.part("item"), item_ones), fitted["aspects"], fitted["noise"])
+            rows[f"{name}/user/mean"] = users.mean
+        return rows | _carry_over(rows, reviews, weights["transfer"])
+
+
+def _carry_over(rows: Tensors, reviews: Shard, transfer: Tensor) -> Tensors:
+    """The rating factors of users known only from the auxiliary domain, as they apply in the target."""
+    users, (shift, slope, interaction) = rows["rating/user/mean"], transfer
+    cold = (reviews.by_user.counts > 0) & (reviews.by_user.sum((reviews.domain == TARGET).float()) == 0)
+    carried = torch.lerp(users[-1], users, slope)
+    carried[:, USER_BIAS] += shift
+    carried[:, ITEM_BIAS] += interaction * (users[:, USER_BIAS] - users[-1, USER_BIAS])
+    return {"rating/user/mean": torch.where(cold[:, None], carried, users)}

@@ -1,0 +1,1 @@
+"""Putting a finished RUN to use: predictions, recommendations, new users and explanations."""

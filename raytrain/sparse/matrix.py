@@ -1,0 +1,171 @@
+"""Sparse x dense, and dense x dense at stored positions.
+
+torch's own backward pass of `embedding_bag` is about a hundred times slower than its forward pass, so each backward
+pass here is a forward pass over a stored transpose.
+"""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+
+# Longer rows are summed in pieces: one running float32 sum of a million terms loses its last digits, and would
+# keep one thread busy while the others wait.
+_PIECE = 4096
+
+
+class Pattern:
+    """Which positions of a matrix are stored, in compressed rows."""
+
+    def __init__(self, offsets: Tensor, columns: Tensor, width: int) -> None:
+        self.offsets, self.columns = offsets.int(), columns.int()
+        self.height, self.width = len(offsets) - 1, width
+
+    @cached_property
+    def transposed(self) -> tuple["Pattern", Tensor]:
+        """The transposed pattern, and for each of its entries that entry's place in this one."""
+        from scipy.sparse import csr_array
+
+        places = torch.arange(len(self.columns), dtype=torch.int32)
+        parts = tuple(part.cpu().numpy() for part in (places, self.columns, self.offsets))
+        flipped = csr_array(parts, shape=(self.height, self.width)).tocsc()
+        offsets, columns, order = (
+            torch.from_numpy(part).to(self.columns.device) for part in (flipped.indptr, flipped.indices, flipped.data)
+        )
+        return Pattern(offsets, columns, self.height), order
+
+    @cached_property
+    def _pieces(self) -> tuple[Tensor, "Pattern"] | None:
+        """Finer offsets, and the pattern that adds their pieces up again; None when every row is short."""
+        lengths = self.offsets.diff()
+        if not self.height or int(lengths.max()) <= _PIECE:
+            return None
+        counts = (lengths + _PIECE - 1) // _PIECE
+        first = offsets_of(counts)
+        owner = torch.repeat_interleave(counts.long())
+        piece = torch.arange(len(owner), device=owner.device)
+        starts = self.offsets[owner] + (piece - first[owner]) * _PIECE
+        return torch.cat([starts.int(), self.offsets[-1:]]), Pattern(first, piece, len(owner))
+
+    def multiply(self, values: Tensor | None, dense: Tensor) -> Tensor:
+        if not len(self.columns) or not dense.shape[1]:
+            return dense.new_zeros(self.height, dense.shape[1])
+        offsets, join = self._pieces or (self.offsets, None)
+        weights = None if values is None else values.detach().to(dense.dtype).contiguous()
+        sums = torch.embedding_bag(dense.detach().contiguous(), self.columns, offsets, False, 0, False, weights, True)[
+            0
+        ]
+        return sums if join is None else join.multiply(None, sums)
+
+
+class Sparse:
+    """A sparse matrix. Without `values`, every stored entry is 1."""
+
+    def __init__(self, pattern: Pattern, values: Tensor | None = None) -> None:
+        self.pattern, self.values = pattern, values
+
+    @classmethod
+    def of(cls, rows: Tensor, columns: Tensor, shape: tuple[int, int], values: Tensor | None = None) -> "Sparse":
+        """From entries whose `rows` are in order."""
+        return cls(Pattern(offsets_of(torch.bincount(rows, minlength=shape[0])), columns, shape[1]), values)
+
+    def holding(self, values: Tensor | None) -> "Sparse":
+        """Other values at the same positions."""
+        return Sparse(self.pattern, values)
+
+    @cached_property
+    def T(self) -> "Sparse":
+        pattern, order = self.pattern.transposed
+        return Sparse(pattern, None if self.values is None else self.values.index_select(0, order))
+
+    def rows(self, start: int, stop: int) -> "Sparse":
+        """A block of rows, which shares this matrix's memory."""
+        offsets = self.pattern.offsets[start : stop + 1]
+        entries = slice(int(offsets[0]), int(offsets[-1]))
+        pattern = Pattern(offsets - entries.start, self.pattern.columns[entries], self.pattern.width)
+        return Sparse(pattern, None if self.values is None else self.values[entries])
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        if dense.requires_grad:
+            return _Product.apply(self, dense)
+        return self.pattern.multiply(self.values, dense)
+
+    def sample(self, left: Tensor, right: Tensor) -> Tensor:
+        """`left @ right.T` at the stored positions only."""
+        return _Sample.apply(self, left, right)
+
+
+class Lookup:
+    """A row of a table for each entry of `index`, and the reverse: sums by row."""
+
+    def __init__(self, index: Tensor, size: int) -> None:
+        self.index, self.size = index, size
+
+    @cached_property
+    def _members(self) -> Pattern:
+        offsets = torch.arange(len(self.index) + 1, device=self.index.device)
+        return Pattern(offsets, self.index, self.size).transposed[0]
+
+    @cached_property
+    def counts(self) -> Tensor:
+        return self._members.offsets.diff().float()
+
+    def __call__(self, table: Tensor) -> Tensor:
+        return _Gather.apply(self, table) if table.requires_grad else table.index_select(0, self.index)
+
+    def sum(self, values: Tensor) -> Tensor:
+        if values.ndim == 1:
+            return self._members.multiply(None, values[:, None])[:, 0]
+        return self._members.multiply(None, values)
+
+
+def offsets_of(lengths: Tensor) -> Tensor:
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Sparse, dense: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        return matrix.pattern.multiply(matrix.values, dense)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, ctx.matrix.T @ gradients[0]
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, lookup: Lookup, table: Tensor) -> Tensor:
+        ctx.lookup = lookup
+        return table.index_select(0, lookup.index)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, ctx.lookup.sum(gradients[0])
+
+
+class _Sample(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Sparse, left: Tensor, right: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        ctx.save_for_backward(left, right)
+        pattern = matrix.pattern
+        values = left.new_zeros(len(pattern.columns))
+        if not len(values):
+            return values
+        shape = pattern.height, pattern.width
+        stored = torch.sparse_csr_tensor(pattern.offsets, pattern.columns, values, shape, check_invariants=False)
+        left, right = left.detach().contiguous(), right.detach().contiguous()
+        torch.sparse.sampled_addmm(stored, left, right.T, beta=0, out=stored)
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor, Tensor]:
+        left, right = ctx.saved_tensors
+        errors = ctx.matrix.holding(gradients[0])
+        return None, errors @ right.detach(), errors.T @ left.detach()

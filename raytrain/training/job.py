@@ -1,0 +1,109 @@
+"""A training job as each worker carries it out: load, fit with checkpoints, write its part of the RUN."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from raytrain.data import Data
+from raytrain.errors import RaytrainError
+from raytrain.folders import Draft, fingerprint, write_manifest
+from raytrain.models.base import ModelConfig, Weights
+from raytrain.models.group import Group
+from raytrain.models.registry import model_class
+from raytrain.models.shard import Shard
+from raytrain.storage import Place
+from raytrain.training.baselines import fit_baselines
+from raytrain.training.checkpoints import Checkpoints
+from raytrain.training.loop import Epoch, Fit
+from raytrain.training.worker import Worker
+
+Listener = Callable[[dict[str, Any]], None]  # Hears {"message": text} or an epoch's row of the history.
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    preset: str
+    config: ModelConfig
+    data: Data
+    seed: int
+    checkpoint_seconds: float | None = None
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"model": self.model, "preset": self.preset, "config": self.config.model_dump(), "seed": self.seed}
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides the result. The number of workers doesn't."""
+        return fingerprint([self.description, self.data.manifest["fingerprint"], self.data.buckets])
+
+    def require_trainable(self, workers: int) -> None:
+        data = self.data
+        if workers > len(data.buckets):
+            raise RaytrainError(
+                f"{data.place} has {len(data.buckets)} buckets, too few for {workers} workers; "
+                "prepare it again with more --buckets"
+            )
+        if lack := model_class(self.model).lacks(data.manifest):
+            raise RaytrainError(f"{self.model} cannot train on {data.place}: it needs {lack}")
+
+    def load(self, worker: Worker) -> Shard:
+        lists = model_class(self.model).lists
+        return worker.together(f"read {self.data.place}", lambda: self.data.shard(worker.buckets, lists, worker.device))
+
+    def fit(self, shard: Shard, group: Group) -> Fit:
+        return Fit(model_class(self.model), self.config, shard, group, self.seed)
+
+    def run(self, draft: Draft, group: Group, device: torch.device, listen: Listener) -> None:
+        started, worker = time.perf_counter(), Worker(self.data, group, device)
+        shard = self.load(worker)
+        fit = self.fit(shard, group)
+        checkpoints = Checkpoints(draft.work / "checkpoints", worker, self.checkpoint_seconds)
+        fit.progress = checkpoints.resume(lambda text: listen({"message": text}))
+        for epoch in fit.epochs():
+            checkpoints.save_if_due(fit.progress)
+            listen(epoch)
+        weights = fit.finish().under("model") | fit_baselines(shard, group) | _counts(shard, group)
+        checksums = worker.write(draft.result / "weights", weights)
+        worker.together(f"write {draft.result}", lambda: self._write_buckets(draft.result, worker, shard))
+        facts = {
+            "best_epoch": fit.progress.best_epoch,
+            "valid_rmse": fit.progress.best_rmse,
+            "workers": group.size,
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+            "seconds": time.perf_counter() - started,
+            "checksums": checksums,
+        }
+        worker.together(
+            f"write {draft.result}",
+            lambda: self._write_rest(draft.result, fit.progress.history, facts) if worker.leads else None,
+        )
+
+    def _write_buckets(self, run: Place, worker: Worker, shard: Shard) -> None:
+        """Each user's id and items, and the test rows, which `evaluate` is the first to look at."""
+        users, start = shard.users_table(), 0
+        for bucket, count in worker.users.items():
+            name = f"bucket-{bucket:05}.parquet"
+            (run / "users" / name).write_parquet(users.slice(start, count))
+            start += count
+            reviews = (self.data.place / "reviews" / name).read_parquet(["user", "item", "rating", "split"])
+            (run / "test" / name).write_parquet(reviews.filter(pc.field("split") == "test").drop_columns("split"))
+
+    def _write_rest(self, run: Place, history: list[Epoch], facts: dict[str, Any]) -> None:
+        data = self.data
+        (data.place / "items.parquet").copy_to(run / "items.parquet")
+        (data.place / "lexicon").copy_to(run / "lexicon")
+        (run / "history.parquet").write_parquet(pa.Table.from_pylist(history))
+        source = {"address": str(data.place), "fingerprint": data.manifest["fingerprint"]}
+        sizes = {key: data.manifest[key] for key in ("scales", "n_words")} | {"buckets": len(data.buckets)}
+        write_manifest(run, "run", self.description | facts | sizes | {"data": source, "all_rows": data.all_rows})
+
+
+def _counts(shard: Shard, group: Group) -> Weights:
+    return Weights(shard.user_counts(), {"item_reviews": group.sum(shard.by_item.counts.clone())}).under("counts")

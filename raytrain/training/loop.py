@@ -1,0 +1,93 @@
+"""The one training loop. A process on its own, Ray Train and Ray Tune all drive it; it imports no Ray."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from raytrain.errors import DivergedError
+from raytrain.models.base import Model, ModelConfig, Setup, Weights, predict
+from raytrain.models.group import Group
+from raytrain.models.shard import TARGET, Shard
+
+Epoch = dict[str, float]
+
+
+@dataclass
+class Progress:
+    """All that an interrupted fit needs in order to go on."""
+
+    history: list[Epoch] = field(default_factory=list)
+    best_epoch: int = 0
+    best: Weights = field(default_factory=Weights)
+    latest: Weights = field(default_factory=Weights)
+
+    @property
+    def best_rmse(self) -> float:
+        return self.history[self.best_epoch - 1]["valid_rmse"] if self.best_epoch else math.inf
+
+
+class Fit:
+    def __init__(self, model: type[Model[Any]], config: ModelConfig, shard: Shard, group: Group, seed: int) -> None:
+        self.model_class, self.config, self.shard, self.group, self.seed = model, config, shard, group, seed
+        self.progress = Progress()
+
+    def _setup(self, *, hold_out: bool) -> Setup:
+        shard, everything = self.shard, self.model_class.uses_auxiliary
+
+        def divide() -> tuple[Shard, Shard]:
+            held = shard.valid & hold_out
+            return shard.select(~held if everything else ~held & (shard.domain == TARGET)), shard.select(held)
+
+        return Setup(*shard.remember("division", (hold_out, everything), divide), self.group, self.seed)
+
+    def epochs(self) -> Iterator[Epoch]:
+        """Train on the training rows, until `epochs` or `patience` runs out."""
+        config, progress = self.config, self.progress
+        model = self.model_class(config, self._setup(hold_out=True))
+        if progress.history:
+            model.restore(progress.latest)
+        while (done := len(progress.history)) < config.epochs and done - progress.best_epoch < (
+            config.patience or math.inf
+        ):
+            started = time.perf_counter()
+            losses = model.epoch(done + 1)
+            measured = losses | {"valid_rmse": self._validate(model)}
+            self._require_finite(measured, done + 1)
+            progress.latest = model.state()
+            # A gain within rounding doesn't count, or the number of workers could change the chosen epoch.
+            if measured["valid_rmse"] < progress.best_rmse * (1 - 1e-5):
+                progress.best_epoch, progress.best = done + 1, progress.latest.copy()
+            progress.history.append({"epoch": done + 1, "seconds": time.perf_counter() - started} | measured)
+            yield progress.history[-1]
+
+    def finish(self, *, with_valid: bool = True) -> Weights:
+        """The best epoch's model, carried on to the validation rows."""
+        progress = self.progress
+        progress.latest = Weights()
+        model = self.model_class(self.config, self._setup(hold_out=not with_valid))
+        model.restore(progress.best.copy())
+        for number in range(self.config.final_epochs if with_valid else 0):
+            self._require_finite(model.epoch(progress.best_epoch + number + 1), progress.best_epoch + number + 1)
+        return model.export()
+
+    def run(self) -> Weights:
+        for _ in self.epochs():
+            pass
+        return self.finish()
+
+    def _validate(self, model: Model[Any]) -> float:
+        valid = model.valid
+        scores = predict(self.model_class, self.config, model.export(), valid.user, valid.item, valid.catalogue.scale)
+        squares, count = self.group.total(torch.stack([(scores - valid.rating).square(), torch.ones_like(scores)], 1))
+        return float((squares / count.clamp(min=1)).sqrt())
+
+    def _require_finite(self, measured: Epoch, epoch: int) -> None:
+        if broken := [name for name, value in measured.items() if not math.isfinite(value)]:
+            raise DivergedError(
+                f"training diverged in epoch {epoch}: {broken[0]} is {measured[broken[0]]}; "
+                "lower the learning rate or the weights of the losses"
+            )

@@ -1,0 +1,100 @@
+"""`raytrain.train`: check everything that can be checked, then run the job here or on Ray Train."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from raytrain import cluster, progress
+from raytrain.data import Data
+from raytrain.folders import Draft, drafting, read_manifest
+from raytrain.models.group import Group
+from raytrain.models.registry import configure
+from raytrain.settings import read_yaml
+from raytrain.storage import Place, PlaceLike
+from raytrain.training import relay, resources
+from raytrain.training.job import Job, Listener
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Where a run is and how it went. It can be passed wherever a RUN is wanted."""
+
+    run: str
+    model: str
+    best_epoch: int
+    valid_rmse: float
+    workers: int
+    device: str
+    seconds: float
+
+    def __fspath__(self) -> str:
+        return self.run
+
+    def __str__(self) -> str:
+        return (
+            f"Trained {self.model} on {self.workers} x {self.device} in {self.seconds:.1f} s. "
+            f"Best epoch {self.best_epoch}, validation RMSE {self.valid_rmse:.4f}.\nSaved to {self.run}"
+        )
+
+
+def train(
+    model: str,
+    data: PlaceLike,
+    out: PlaceLike,
+    *,
+    preset: str | None = None,
+    config: PlaceLike | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    workers: int = 1,
+    gpus_per_worker: float | None = None,
+    cpus_per_worker: int | None = None,
+    seed: int = 0,
+    all_rows: bool = False,
+    checkpoint_seconds: float | None = None,
+    address: str | None = None,
+    overwrite: bool = False,
+) -> Trained:
+    """Fit `model` to the prepared `data`, and save it as the run `out`.
+
+    `settings` override `config` (a YAML file or a mapping), which overrides the preset. An interrupted call resumes
+    when it is repeated. One worker with no cluster named trains in this process, without Ray.
+    """
+    given = dict(config or {}) if config is None or isinstance(config, Mapping) else read_yaml(Place.of(config))
+    chosen = configure(model, preset, given | dict(settings or {}))
+    job = Job(model, preset or "default", chosen, Data.open(data, all_rows=all_rows), seed, checkpoint_seconds)
+    job.require_trainable(workers)
+    run, on_cluster = Place.of(out), cluster.named(address)
+    with ExitStack() as stack:
+        if on_cluster:
+            stack.enter_context(cluster.connect(address))
+            cluster.require_shared(job.data.place, run)
+        nodes = resources.cluster_nodes() if on_cluster else resources.this_machine()
+        plan = resources.plan(nodes, workers, gpus_per_worker, cpus_per_worker)
+        draft = stack.enter_context(drafting(run, "run", overwrite=overwrite, job=job.fingerprint))
+        progress.say(f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)")
+        with relay.display("Epoch", chosen.epochs) as listen:
+            if on_cluster or workers > 1:
+                with cluster.connect(address):
+                    run_on_ray(job, draft, plan, listen)
+            else:
+                if cpus_per_worker:
+                    stack.callback(torch.set_num_threads, torch.get_num_threads())
+                    torch.set_num_threads(cpus_per_worker)
+                job.run(draft, Group(), torch.device("cuda" if plan.gpus else "cpu"), listen)
+    manifest = read_manifest(run, "run")
+    return Trained(str(run), **{key: manifest[key] for key in Trained.__annotations__ if key != "run"})
+
+
+def run_on_ray(job: Job, draft: Draft, plan: resources.Plan, listen: Listener) -> None:
+    from raytrain.training.on_ray import run_on_workers
+
+    news = draft.scratch / "progress.json"
+
+    def work(group: Group, device: torch.device) -> None:
+        job.run(draft, group, device, relay.Sender(news) if group.rank == 0 else lambda event: None)
+
+    with relay.receiving(news, listen):
+        run_on_workers(work, plan, draft.scratch)
