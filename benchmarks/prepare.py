@@ -4,7 +4,8 @@
     python benchmarks/prepare.py size [--reviews 10000000]     # about 6.6 GB, and as much again while it runs
 
 Each side runs in a fresh process, so its time includes the imports and Ray's start. Memory is the peak of the summed
-proportional set sizes of that process and all that it starts. Inputs are generated, and kept in --folder if given.
+proportional set sizes of that process and all that it starts; it and CPU time are sampled once a second.
+Inputs are generated, and kept in --folder if given.
 """
 
 import argparse
@@ -23,10 +24,11 @@ import psutil
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    cpu_seconds: float
     gigabytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:7.1f} s {self.gigabytes:6.2f} GB"
+        return f"{self.seconds:7.1f} s {self.cpu_seconds:7.1f} CPU s {self.gigabytes:6.2f} GB"
 
 
 def with_pandas(file: Path, out: Path) -> None:
@@ -36,7 +38,7 @@ def with_pandas(file: Path, out: Path) -> None:
     from scipy import sparse
     from sklearn.feature_extraction.text import CountVectorizer
 
-    with pd.read_json(file, lines=True, dtype=False, convert_dates=False, chunksize=100_000) as chunks:
+    with pd.read_json(file, lines=True, dtype=False, chunksize=100_000) as chunks:
         rows = pd.concat(chunks, ignore_index=True)
     rows = rows.sort_values("unixReviewTime", kind="stable").drop_duplicates(["reviewerID", "asin"], keep="last")
     rows["split"] = np.digitize(np.random.default_rng(0).random(len(rows)), [0.72, 0.8])
@@ -59,15 +61,17 @@ def with_raytrain(file: Path, out: Path, aspects: str) -> None:
 
 def measure(side: str, file: Path) -> Cost:
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        start, peak = time.perf_counter(), 0
+        start, peak, cpu = time.perf_counter(), 0, {}
         process = psutil.Popen([sys.executable, __file__, "run", json.dumps([side, str(file), f"{folder}/data"])])
         while True:
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(True)]))
+                family = [process, *process.children(recursive=True)]
+                cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
+                peak = max(peak, sum(each.memory_full_info().pss for each in family))
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
                 if process.wait(1):
                     raise SystemExit(f"{side} failed")
-                return Cost(time.perf_counter() - start, peak / 1e9)
+                return Cost(time.perf_counter() - start, sum(cpu.values()), peak / 1e9)
 
 
 def generated(folder: Path, count: int) -> Path:

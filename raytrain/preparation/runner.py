@@ -18,6 +18,8 @@ Job = TypeVar("Job")
 Stream = TypeVar("Stream")
 Result = TypeVar("Result")
 
+WAITING_BYTES = 256 << 20  # For each CPU.
+
 
 class Runner:
     """Runs jobs on threads, which Arrow, Polars and NumPy keep busy. Results come in no promised order."""
@@ -72,7 +74,7 @@ class RayRunner(Runner):
             yield from self._results(self._apply(work, _dataset(jobs)))
         if streams:
             # Asking for no CPU keeps Ray from fusing the two steps into one task, and leaves all cores to the second.
-            readers = min(len(streams), max(1, int(ray.cluster_resources().get("CPU", 1)) // 2))
+            readers = min(len(streams), max(1, _cpus() // 2))
             unpacked = self._apply(
                 unpack, _dataset(streams), num_cpus=0, compute=ray.data.TaskPoolStrategy(size=readers)
             )
@@ -117,7 +119,18 @@ def _dataset(jobs: Sequence[Any]) -> Any:
     dataset = ray.data.from_items([{"value": pickle.dumps(job)} for job in jobs], override_num_blocks=len(jobs))
     dataset.context.target_max_block_size = 1  # A block for each job, so that none waits for the next.
     dataset.context.enable_progress_bars = False
+    # By default an inflating stream may run gigabytes ahead of the parsers.
+    waiting = _cpus() * WAITING_BYTES
+    dataset.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+        object_store_memory=waiting
+    )
     return dataset
+
+
+def _cpus() -> int:
+    import ray
+
+    return max(1, int(ray.cluster_resources().get("CPU", 1)))
 
 
 def _counted(title: str, total: int | None, results: Iterator[Result]) -> Iterator[Result]:

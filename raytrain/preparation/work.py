@@ -1,7 +1,7 @@
 """The files through which the stages hand rows to each other.
 
 A *piece* is a stretch of the input. Its text is tokenised once and stays with it. A *bucket* is a set of users.
-Ray's own shuffles took ten times as long as these files.
+Ray Data's own shuffles would add seconds to every stage.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +16,7 @@ from raytrain.text.ragged import Array, offsets_of
 
 TRAIN, VALID, TEST = range(3)
 SPLITS = ("train", "valid", "test")
+FOLD_ROWS = 1_000_000
 
 
 def write_arrow(place: Place, table: pa.Table) -> None:
@@ -83,8 +84,8 @@ class Fold:
 
     def add(self, part: pl.DataFrame) -> None:
         self._parts.append(part)
-        if sum(map(len, self._parts)) > 2 * len(self._parts[0]) + 1_000_000:
-            self._parts = [self.result()]
+        if sum(map(len, self._parts)) > 2 * len(self._parts[0]) + FOLD_ROWS:
+            self._parts = [self.result().select(part.columns)]
 
     def over(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
         for part in parts:

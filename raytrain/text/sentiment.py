@@ -15,12 +15,12 @@ def review_sentiments(tokens: Tokens, polarities: Array, lengths: Array) -> Arra
     return np.tanh(row_sums(polarities, tokens.offsets) / UNIT * damping(lengths))
 
 
-def mention_sentiments(tokens: Tokens, polarities: Array, places: Array, tones: Array, tone: float = TONE) -> Array:
+def mention_sentiments(tokens: Tokens, polarities: Array, places: Array, tones: Array) -> Array:
     """The sentiment of the clause around each of `places`. As far as it is undecided, the review's fills in.
 
-    A clause beyond `tone / (1 + tone)` keeps its sign whatever the rest of the review says.
+    A clause beyond TONE / (1 + TONE) keeps its sign whatever the rest of the review says.
     """
     edges = np.append(0, clause_ends(tokens) + 1)
     clauses = rows_at(edges, places)
     own = np.tanh(CLAUSE_GAIN * row_sums(polarities, edges)[clauses] / UNIT / np.sqrt(np.diff(edges)[clauses] + 2))
-    return own + tone * (1 - np.abs(own)) * tones[rows_at(tokens.offsets, places)]
+    return own + TONE * (1 - np.abs(own)) * tones[rows_at(tokens.offsets, places)]

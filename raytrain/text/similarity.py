@@ -36,7 +36,7 @@ def contexts(tokens: Tokens, mentions: Mentions) -> pl.DataFrame:
 
 
 def similarity_by_context(names: Sequence[Sequence[str]], near: Sequence[pl.DataFrame]) -> Array:
-    """The cosine of positive pointwise mutual information, given each domain's aspects and `contexts`.
+    """The correlation of positive pointwise mutual information, given each domain's aspects and `contexts`.
 
     Each domain is weighed by itself and only words that all of them use count. Otherwise an aspect would mostly
     resemble the other aspects of its own domain. Aspects with the same name get at least a half.
@@ -53,7 +53,9 @@ def similarity_by_context(names: Sequence[Sequence[str]], near: Sequence[pl.Data
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
         vectors.append(np.log((counts + 1) / (expected + 1)).clip(min=0))
     stem = stems(pl.Series([name.lower() for aspects in names for name in aspects], dtype=pl.String)).to_numpy()
-    cosines = _cosines(np.concatenate(vectors))
+    stacked = np.concatenate(vectors)
+    # Centred, because any two vectors without negative entries have a large cosine when the words are few.
+    cosines = _cosines(stacked - stacked.sum(axis=1, keepdims=True) / max(len(words), 1))
     return np.where(stem[:, None] == stem, (1 + cosines) / 2, cosines)
 
 

@@ -88,13 +88,29 @@ def tokenize(texts: pa.Array | pa.ChunkedArray) -> Tokens:
     column = pl.Series(texts)
     if column.str.contains("<", literal=True).any():
         texts = column.str.replace_all(_TAG, " . ").to_arrow()
-    ended = pc.binary_join_element_wise(texts, *(pa.scalar(part, pa.large_string()) for part in (".", " ")))
-    ended = ended.combine_chunks() if isinstance(ended, pa.ChunkedArray) else ended
-    raw, raw_offsets = from_lists(pc.ascii_split_whitespace(ended))
+    raw, raw_offsets = _split(texts)
     encoded = raw.dictionary_encode()
     spelt = Tokens.of(*from_lists(_normalized(pl.Series(encoded.dictionary)).to_arrow()))
     expanded = spelt.take(encoded.indices)
     return Tokens(spelt.terms, expanded.ids, expanded.offsets[raw_offsets])
+
+
+def _split(texts: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Array]:
+    """Raw tokens, and the texts' offsets among them, with a full stop added to each text.
+
+    A token keeps the blank that ends it, so the tokens are the same bytes under new offsets. Arrow's own split
+    copies each token, and takes five times as long.
+    """
+    ended = pc.binary_join_element_wise(texts, *(pa.scalar(part, texts.type) for part in (". ", " ")))
+    ended = ended.combine_chunks() if isinstance(ended, pa.ChunkedArray) else ended
+    if ended.null_count == len(ended):
+        return pa.array([], texts.type), np.zeros(len(ended) + 1, np.int64)
+    _, starts, data = ended.buffers()
+    bounds = np.frombuffer(starts, np.int64, len(ended) + 1)
+    is_start = np.ones(bounds[-1] + 1, bool)
+    np.less_equal(np.frombuffer(data, np.uint8, bounds[-1]), ord(" "), out=is_start[1:])
+    cuts = np.flatnonzero(is_start)
+    return pa.Array.from_buffers(texts.type, len(cuts) - 1, [None, pa.py_buffer(cuts), data]), cuts.searchsorted(bounds)
 
 
 def _normalized(raw: pl.Series) -> pl.Series:
@@ -102,7 +118,7 @@ def _normalized(raw: pl.Series) -> pl.Series:
     escaped = raw.str.contains(r"&#?\w{1,8};").arg_true()
     if len(escaped):
         raw = raw.scatter(escaped, [html.unescape(token) for token in raw.gather(escaped)])
-    token = pl.first().str.normalize("NFKC").str.to_lowercase()
+    token = pl.first().str.strip_chars().str.normalize("NFKC").str.to_lowercase()
     for pattern, replacement in _CONTRACTIONS:
         token = token.str.replace_all(pattern, replacement)
     token = token.str.replace_all(r"[.!?\u3002]+", ".").str.replace_all(

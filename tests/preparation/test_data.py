@@ -12,7 +12,7 @@ import pytest
 
 from raytrain import cluster, formats, keys, synthetic
 from raytrain.errors import RaytrainError
-from raytrain.preparation import prepare, sizing, study
+from raytrain.preparation import prepare, sizing, study, work
 from raytrain.text import Lexicon
 from raytrain.text.english import STOP_WORDS
 
@@ -154,6 +154,7 @@ def test_the_order_of_rows_and_the_pieces_do_not_matter(prepared, films, monkeyp
     rows = pl.concat([films, films[:100].with_columns(pl.col("text").reverse()), films[:50].with_columns(rating=3.0)])
     first = prepared(rows, core=2)
     monkeypatch.setattr(formats, "PIECE_BYTES", 40_000)
+    monkeypatch.setattr(work, "FOLD_ROWS", -(10**9))  # Reduce after every part, as for a large input.
     second = prepared(rows.sample(fraction=1, shuffle=True, seed=0), core=2)
     assert first.manifest["fingerprint"] == second.manifest["fingerprint"] and first.shards.equals(second.shards)
 
