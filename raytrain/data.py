@@ -44,6 +44,15 @@ class Data:
         buckets: list[dict[str, int]] = self.manifest["buckets"]
         return buckets
 
+    @property
+    def identity(self) -> list[Any]:
+        """What a resumed job must find unchanged."""
+        return [self.manifest["fingerprint"], self.buckets, self.all_rows]
+
+    @property
+    def origin(self) -> dict[str, str]:
+        return {"address": str(self.place), "fingerprint": self.manifest["fingerprint"]}
+
     def total(self, what: str) -> int:
         return sum(bucket[what] for bucket in self.buckets)
 

@@ -12,7 +12,7 @@ from raytrain.fitted import Fitted
 from raytrain.serving.ranking import Ranker
 
 LIKED = 0.7  # Of the way up the scale: 4 of 5 stars, 7 of 10.
-_PAIRS = 20_000_000  # Past this, a sample of the users is ranked.
+_PAIRS = 10_000_000  # Past this, a sample of the users is ranked.
 _FEWEST_USERS = 100
 
 

@@ -73,9 +73,12 @@ class Inspection:
         return "\n".join(line.rstrip() for line in lines)
 
 
-def inspect(files: Inputs, options: ReadOptions | None = None) -> Inspection:
-    """Read `files` as `prepare` would. Raises RaytrainError only if one of them cannot be read to its end."""
-    sources = open_sources(files, options)
+def inspect(files: Inputs, **options: Any) -> Inspection:
+    """Read `files` as `prepare` would, with its `columns`, `where`, `business` and `time_format`.
+
+    Raises RaytrainError only if one of them cannot be read to its end.
+    """
+    sources = open_sources(files, ReadOptions.checked(options, "inspect"))
     tally = _Tally()
     with bar("Reading", sum(-(-source.size // PIECE_BYTES) for source in sources)) as update:
         for done, piece in enumerate((piece for source in sources for piece in source.pieces()), 1):

@@ -103,14 +103,7 @@ class Model(ABC, Generic[C]):
     @classmethod
     @abstractmethod
     def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        """The predicted rating of each pair, not yet clipped to the scale."""
-
-    @classmethod
-    def score_grid(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        """`score` of every user with every item. A model overrides this where a matrix product does it sooner."""
-        pairs = (side.split(1 << 14) for side in (users.repeat_interleave(len(items)), items.repeat(len(users))))
-        scores = [cls.score(config, weights, *block) for block in zip(*pairs, strict=True)]
-        return torch.cat(scores).view(len(users), len(items))
+        """The predicted ratings, not yet clipped. The shapes are (n) and (n) for pairs, or (a, 1) and (1, b) for all."""
 
     @classmethod
     @abstractmethod
@@ -132,6 +125,11 @@ def predict(
     blocks = zip(users.split(block), items.split(block), strict=True)
     scores = torch.cat([model.score(config, weights, *pairs) for pairs in blocks])
     return torch.where(scores.isfinite(), scores.clamp(*scale), torch.nan)
+
+
+def dot(users: Tensor, items: Tensor) -> Tensor:
+    """Of rows that `score` has looked up, in either of its shapes."""
+    return (users * items).sum(1) if users.ndim == 2 else users[:, 0] @ items[0].T
 
 
 def moments(shard: Shard, group: Group) -> tuple[Tensor, Tensor]:

@@ -1,18 +1,20 @@
 """Matrix factorisation with biases by alternating least squares: `mf` in one domain, `cmf` across two."""
 
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
+from torch.nn.functional import pad
 
-from raytrain.models.base import Model, ModelConfig, Setup, Tensors, Weights, moments
+from raytrain.models.base import Model, ModelConfig, Setup, Tensors, Weights, dot, moments
 from raytrain.models.factors import Factors
 from raytrain.models.group import Group
 from raytrain.models.parameters import scatter
 from raytrain.models.shard import Shard
 from raytrain.sparse import Sparse
-from raytrain.sparse.systems import unpack
+from raytrain.sparse.systems import pack, unpack
 
 USER_BIAS, ITEM_BIAS = 0, 1  # Columns. Each side holds the other's at 1; the factors follow.
 FACTORS = slice(2, None)
@@ -30,28 +32,40 @@ class MfConfig(ModelConfig):
 C = TypeVar("C", bound=MfConfig)
 
 
+@dataclass(frozen=True)
+class Tie:
+    """One more term in each row's objective: `x @ precision @ x - 2 * x @ pull`, over its factors."""
+
+    precision: Tensor  # For all rows, or for each.
+    pull: Tensor
+
+    def add(self, rows: slice, gram: Tensor, rhs: Tensor) -> None:
+        gram += pack(pad(self.precision[rows] if self.precision.ndim == 3 else self.precision, (2, 0, 2, 0)))
+        rhs[:, FACTORS] += self.pull[rows]
+
+
 class Blocks:
     """The ratings from one side, a block of rows at a time so that the normal equations never all exist."""
 
     def __init__(self, ratings: Sparse) -> None:
         self.blocks = {start: ratings.rows(start, start + _BLOCK) for start in range(0, ratings.pattern.height, _BLOCK)}
 
-    def solve(self, own: Factors, other: Factors, noise: Tensor, group: Group | None, pull: Tensor | None) -> Tensor:
-        """`pull` is added to the right-hand sides. Returns the squared error, less that of predicting zero."""
+    def solve(self, own: Factors, other: Factors, noise: Tensor, group: Group, tie: Tie | None) -> Tensor:
+        """Returns this worker's squared error, less that of predicting zero."""
         change = torch.zeros((), dtype=torch.float64, device=noise.device)
         for start, ratings in self.blocks.items():
             gram, rhs = ratings.holding(None) @ other.second, ratings @ other.mean
-            rows, pulled = slice(start, start + len(rhs)), rhs / noise
-            if pull is not None and (group is None or group.rank == 0):
-                pulled += pull[rows]
-            own.solve(start, gram / noise, pulled, group)
+            rows, equations = slice(start, start + len(rhs)), (gram / noise, rhs / noise)
+            if tie and group.rank == 0:
+                tie.add(rows, *equations)
+            own.solve(start, *equations, group)
             quadratic = unpack(gram.mul_(own.second[rows]).sum(0), rhs.shape[1]).sum(dtype=torch.float64)
             change += quadratic - 2 * rhs.mul_(own.mean[rows]).sum(dtype=torch.float64)
         return change
 
 
 class Factorisation(Model[C]):
-    """What the baselines that tie factors to text also build on. Ratings are in standard deviations."""
+    """Ratings are in standard deviations from their domain's mean."""
 
     uses_auxiliary = False
 
@@ -59,19 +73,16 @@ class Factorisation(Model[C]):
         super().__init__(config, setup)
         shard, group = self.shard, self.group
         self.mean, self.spread = moments(shard, group)
-        self.rating = (shard.rating - shard.by_domain(self.mean)) / self.spread
-        ratings = shard.matrix.holding(self.rating)
+        ratings = shard.matrix.holding((shard.rating - shard.by_domain(self.mean)) / self.spread)
         self.by_user, self.by_item = Blocks(ratings), Blocks(ratings.T)
-        self.squares, self.count = group.total(self.rating**2), group.count(len(shard), shard.device)
+        self.squares, self.count = group.total(ratings.stored**2), group.count(len(shard), shard.device)
         self.rated_users = (shard.by_user.counts > 0).float()
         self.rated_items = (group.sum(shard.by_item.counts.clone()) > 0).float()
         self.noise = torch.ones((), device=shard.device)
         penalties = torch.tensor([config.bias_penalty] * 2 + [config.penalty] * config.rank)
         self.users, self.items = (
             Factors.starting(
-                scatter(keys, 2 + config.rank, 0.3, self.seed, "factors")
-                .to(shard.device)
-                .index_fill_(1, torch.tensor([0, 1], device=shard.device), 0),
+                pad(scatter(keys, config.rank, 0.3, self.seed, "factors"), (2, 0)).to(shard.device),
                 penalties,
                 (held,),
                 bayesian=config.bayesian,
@@ -79,12 +90,10 @@ class Factorisation(Model[C]):
             for keys, held in ((shard.user_keys, ITEM_BIAS), (shard.catalogue.item_keys, USER_BIAS))
         )
 
-    def sweep(self, user_pull: Tensor | None = None, item_pull: Tensor | None = None) -> dict[str, float]:
-        """Users, then items. A pull is the prior's precision times where the text would have each row's factors."""
-        pulls = [None if pull is None else torch.nn.functional.pad(pull, (2, 0)) for pull in (user_pull, item_pull)]
-        self.by_user.solve(self.users, self.items, self.noise, None, pulls[0])
-        change = self.by_item.solve(self.items, self.users, self.noise, self.group, pulls[1])
-        error = ((self.squares + self.group.sum(change)) / self.count).float()
+    def sweep(self, user_tie: Tie | None = None, item_tie: Tie | None = None) -> dict[str, float]:
+        self.by_user.solve(self.users, self.items, self.noise, Group(), user_tie)
+        change = self.by_item.solve(self.items, self.users, self.noise, self.group, item_tie)
+        error = ((self.squares + self.group.sum(change)) / max(self.count, 1)).float()
         if self.config.bayesian:
             self.noise = error.clamp(min=1e-3)
             self.users.learn_prior(self.rated_users, self.group)
@@ -95,11 +104,8 @@ class Factorisation(Model[C]):
         return self.sweep()
 
     def state(self) -> Weights:
-        return (
-            self.users.weights(per_user=True).under("user")
-            | self.items.weights().under("item")
-            | Weights(shared={"noise": self.noise})
-        )
+        sides = self.users.weights(per_user=True).under("user") | self.items.weights().under("item")
+        return sides | Weights(shared={"noise": self.noise})
 
     def restore(self, state: Weights) -> None:
         self.users.take(state.part("user"))
@@ -107,27 +113,34 @@ class Factorisation(Model[C]):
         self.noise = state["noise"]
 
     def export(self) -> Weights:
-        shared = Factorisation.state(self).shared
-        offset = self.mean[self.shard.catalogue.item_domain]
-        return Weights({"user/mean": self.users.mean}, shared | {"offset": offset, "spread": self.spread})
+        constants = {"offset": self.mean[self.shard.catalogue.item_domain], "spread": self.spread}
+        return Weights({"user/mean": self.users.mean}, Factorisation.state(self).shared | constants)
 
     @classmethod
     def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        products = (weights["user/mean"][users] * weights["item/mean"][items]).sum(1)
-        return weights["offset"][items] + weights["spread"] * products
+        return weights["offset"][items] + weights["spread"] * dot(
+            weights["user/mean"][users], weights["item/mean"][items]
+        )
 
     @classmethod
     def fold_in(cls, config: C, weights: Weights, reviews: Shard) -> Tensors:
-        return {"user/mean": cls.solve_users(weights, reviews)}
+        return cls.solve_users(weights, reviews, None)
 
     @staticmethod
-    def solve_users(weights: Weights, reviews: Shard, pull: Tensor | None = None) -> Tensor:
+    def solve_users(weights: Weights, reviews: Shard, tie: Tie | None) -> Tensors:
         items = Factors.of(weights.part("item"), (USER_BIAS,))
         users = Factors.blank(reviews.n_users, weights.part("user"), (ITEM_BIAS,))
         rating = (reviews.rating - reviews.by_item(weights["offset"])) / weights["spread"]
-        pull = None if pull is None else torch.nn.functional.pad(pull, (2, 0))
-        Blocks(reviews.matrix.holding(rating)).solve(users, items, weights["noise"], None, pull)
-        return users.mean
+        Blocks(reviews.matrix.holding(rating)).solve(users, items, weights["noise"], Group(), tie)
+        return {"user/mean": users.mean}
+
+
+class TextFactorisation(Factorisation[C]):
+    """A factorisation whose factors are tied to the reviews' words."""
+
+    @classmethod
+    def lacks(cls, manifest: dict[str, Any]) -> str | None:
+        return None if manifest["n_words"] else "review text"
 
 
 class Mf(Factorisation[MfConfig]):

@@ -30,7 +30,7 @@ def generator(seed: int, purpose: str) -> torch.Generator:
 
 
 def layer(weights: Tensors, name: str, inputs: Tensor) -> Tensor:
-    return torch.addmm(weights[f"{name}.bias"], inputs, weights[f"{name}.weight"])
+    return torch.nn.functional.linear(inputs, weights[f"{name}.weight"], weights[f"{name}.bias"])
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Parameters(dict[str, Tensor]):
         self.optimizer, self.group, self.seed, self.device = optimizer, group, seed, device
         self.per_user: set[str] = set()
         self.adam: dict[str, Tensors] = {"first": {}, "second": {}, "steps": {}}
+        self.average: Tensors = {}
 
     def add(self, name: str, value: Tensor, *, per_user: bool = False) -> tuple[str]:
         self[name] = value.to(self.device).requires_grad_()
@@ -66,8 +67,15 @@ class Parameters(dict[str, Tensor]):
         return self.add(name, torch.randn(height, width, generator=generator(self.seed, name)) * deviation)
 
     def add_layer(self, name: str, inputs: int, outputs: int, gain: float = 1.0) -> tuple[str, ...]:
-        weight = self.add_matrix(f"{name}.weight", inputs, outputs, gain / math.sqrt(max(inputs, 1)))
+        weight = self.add_matrix(f"{name}.weight", outputs, inputs, gain / math.sqrt(max(inputs, 1)))
         return weight + self.add(f"{name}.bias", torch.zeros(outputs))
+
+    def keep_average(self, names: list[str]) -> None:
+        self.average = {name: self[name].detach().clone() for name in names}
+
+    def update_average(self, share: float) -> None:
+        for name, average in self.average.items():
+            average.lerp_(self[name].detach(), share)
 
     def gradients(self, loss: Tensor, names: list[str]) -> Tensors:
         """Of the sum of every worker's `loss`."""
@@ -98,7 +106,7 @@ class Parameters(dict[str, Tensor]):
 
     def state(self) -> Weights:
         state = Weights()
-        for kind, tensors in ({"value": self} | self.adam).items():
+        for kind, tensors in ({"value": self, "average": self.average} | self.adam).items():
             for name, tensor in tensors.items():
                 side = state.users if name in self.per_user and tensor.ndim else state.shared
                 side[f"{kind}/{name}"] = tensor.detach()

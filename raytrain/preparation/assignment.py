@@ -8,9 +8,9 @@ import polars as pl
 from raytrain import keys
 from raytrain.preparation.digest import digest
 from raytrain.preparation.repeats import is_shared
-from raytrain.preparation.runner import Runner
 from raytrain.preparation.splits import Cuts
 from raytrain.preparation.work import SPLITS, TEST, TRAIN, VALID, Fold, Work, bucket_name
+from raytrain.runner import Runner
 from raytrain.storage import Place
 from raytrain.text import DOMAINS
 

@@ -9,8 +9,8 @@ from functools import partial
 import polars as pl
 
 from raytrain.errors import RaytrainError
-from raytrain.preparation.runner import Runner
 from raytrain.preparation.work import Fold, Work
+from raytrain.runner import Runner
 from raytrain.text import DOMAINS
 
 

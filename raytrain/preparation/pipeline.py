@@ -19,12 +19,12 @@ from raytrain.preparation.domains import require_shared_users
 from raytrain.preparation.inputs import DomainInput, open_domains, recorded
 from raytrain.preparation.reading import DomainRead, read_inputs
 from raytrain.preparation.repeats import Merged, merge_repeats
-from raytrain.preparation.runner import RayRunner, Runner
 from raytrain.preparation.shards import write_shards
 from raytrain.preparation.splits import line_up
 from raytrain.preparation.study import learn_lexicon
 from raytrain.preparation.summary import Summary
 from raytrain.preparation.work import Work
+from raytrain.runner import RayRunner, Runner
 from raytrain.storage import Place, PlaceLike
 from raytrain.text import DOMAINS
 from raytrain.text.similarity import load_embedding_model

@@ -12,9 +12,9 @@ import pyarrow as pa
 from raytrain import formats, keys
 from raytrain.errors import RaytrainError
 from raytrain.preparation.inputs import DomainInput
-from raytrain.preparation.runner import Runner
 from raytrain.preparation.sizing import piece_bytes
 from raytrain.preparation.work import TEST, TRAIN, VALID, Work
+from raytrain.runner import Runner
 from raytrain.text import DOMAINS, Corpus
 
 _SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST} | dict.fromkeys(

@@ -7,8 +7,8 @@ from functools import partial
 import polars as pl
 
 from raytrain import keys
-from raytrain.preparation.runner import Runner
 from raytrain.preparation.work import Fold, Work
+from raytrain.runner import Runner
 
 PAIR = ("user_key", "item_key")
 USER_SAMPLE = 200

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from raytrain.preparation.digest import digest
-from raytrain.preparation.runner import Runner
 from raytrain.preparation.study import load_piece
 from raytrain.preparation.work import Work, bucket_name, write_arrow
+from raytrain.runner import Runner
 from raytrain.storage import Place
 from raytrain.text import Lexicon
 from raytrain.text.ragged import Array

@@ -17,8 +17,8 @@ from raytrain.preparation.config import PrepareConfig
 from raytrain.preparation.copies import with_originals
 from raytrain.preparation.core import in_core
 from raytrain.preparation.repeats import is_shared
-from raytrain.preparation.runner import Runner
 from raytrain.preparation.work import TEST, TRAIN, VALID, Fold, Work
+from raytrain.runner import Runner
 
 VALID_SHARE = 0.1  # Of train and valid together.
 SAMPLE = 100_000  # Up to so many rows the shares are exact; beyond, within about 0.3%.

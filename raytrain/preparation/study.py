@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from raytrain import keys
 from raytrain.preparation.config import PrepareConfig
-from raytrain.preparation.runner import Runner
 from raytrain.preparation.work import Fold, Work
+from raytrain.runner import Runner
 from raytrain.text import Corpus, Lexicon
 from raytrain.text.learning import Findings, assemble, study
 from raytrain.text.vocabulary import count_words, most_used

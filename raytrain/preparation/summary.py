@@ -34,6 +34,9 @@ class Summary:
     n_words: int
     shared_users: int
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __str__(self) -> str:
         domains = [domain for domain in DOMAINS if domain in self.counts]
         lines = [f"Prepared {self.path}"]

@@ -15,7 +15,8 @@ POPULARITY = 0.1
 MAX_TOP = 10_000
 _PAIRS = 200_000_000  # A larger job scores a shortlist, so that its cost grows with the users alone.
 _SHORTLIST = 500
-_BLOCK = 1 << 19
+_BLOCK = 1 << 20
+_IN_CACHE = 1 << 15
 
 
 class Ranker:
@@ -48,15 +49,18 @@ class Ranker:
     @torch.no_grad()
     def merit(self, users: Tensor, items: Tensor) -> Tensor:
         """Users x items. Not clipped, so that items above the top of the scale keep their order."""
-        fitted = self.fitted
-        return fitted.model.score_grid(fitted.config, fitted.own_weights, users, items) + self.bonus[items]
+        fitted, blocks = self.fitted, items.split(max(1, _IN_CACHE // len(users)))
+        scores = [
+            fitted.model.score(fitted.config, fitted.own_weights, users[:, None], block[None]) for block in blocks
+        ]
+        return torch.cat(scores, 1) + self.bonus[items]
 
     def best(
         self, users: Tensor, candidates: Tensor, *, by_popularity: bool = False
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks of users and their items, best first; -1 where a user has no more to see."""
         column = torch.full((len(self.counts),), -1).index_put_((candidates,), torch.arange(len(candidates)))
-        for block in users.split(max(1, _BLOCK // len(candidates))):
+        for block in users.split(min(256, max(8, _BLOCK // len(candidates)))):
             merit = self.counts[candidates].repeat(len(block), 1) if by_popularity else self.merit(block, candidates)
             seen = self.fitted.reviewed.take(block.numpy())
             rows = torch.repeat_interleave(torch.tensor(seen.offsets.to_numpy()).diff())

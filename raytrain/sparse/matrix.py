@@ -73,6 +73,10 @@ class Sparse:
         """From entries whose `rows` are in order."""
         return cls(Pattern(offsets_of(torch.bincount(rows, minlength=shape[0])), columns, shape[1]), values)
 
+    @property
+    def stored(self) -> Tensor:
+        return torch.ones_like(self.pattern.columns, dtype=torch.float32) if self.values is None else self.values
+
     def holding(self, values: Tensor | None) -> "Sparse":
         """Other values at the same positions."""
         return Sparse(self.pattern, values)

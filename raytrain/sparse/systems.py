@@ -15,6 +15,11 @@ def triangle(size: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     return rows, columns, places
 
 
+def pack(matrices: Tensor) -> Tensor:
+    rows, columns, _ = triangle(matrices.shape[-1], matrices.device)
+    return matrices[..., rows, columns]
+
+
 def unpack(packed: Tensor, size: int) -> Tensor:
     return packed[..., triangle(size, packed.device)[2]]
 

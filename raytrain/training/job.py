@@ -1,7 +1,7 @@
 """A training job as each worker carries it out: load, fit with checkpoints, write its part of the RUN."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from raytrain.boards import write_curves
 from raytrain.data import Data
 from raytrain.errors import RaytrainError
 from raytrain.folders import Draft, fingerprint, write_manifest
@@ -23,6 +24,16 @@ from raytrain.training.loop import Epoch, Fit
 from raytrain.training.worker import Worker
 
 Listener = Callable[[dict[str, Any]], None]  # Hears {"message": text} or an epoch's row of the history.
+
+
+def require_trainable(model: str, data: Data, workers: int) -> None:
+    if workers > len(data.buckets):
+        raise RaytrainError(
+            f"{data.place} has {len(data.buckets)} buckets, too few for {workers} workers; "
+            "prepare it again with more --buckets"
+        )
+    if lack := model_class(model).lacks(data.manifest):
+        raise RaytrainError(f"{model} cannot train on {data.place}: it needs {lack}")
 
 
 @dataclass(frozen=True)
@@ -41,17 +52,7 @@ class Job:
     @property
     def fingerprint(self) -> str:
         """Of all that decides the result. The number of workers doesn't."""
-        return fingerprint([self.description, self.data.manifest["fingerprint"], self.data.buckets])
-
-    def require_trainable(self, workers: int) -> None:
-        data = self.data
-        if workers > len(data.buckets):
-            raise RaytrainError(
-                f"{data.place} has {len(data.buckets)} buckets, too few for {workers} workers; "
-                "prepare it again with more --buckets"
-            )
-        if lack := model_class(self.model).lacks(data.manifest):
-            raise RaytrainError(f"{self.model} cannot train on {data.place}: it needs {lack}")
+        return fingerprint([self.description, self.data.identity])
 
     def load(self, worker: Worker) -> Shard:
         lists = model_class(self.model).lists
@@ -60,18 +61,26 @@ class Job:
     def fit(self, shard: Shard, group: Group) -> Fit:
         return Fit(model_class(self.model), self.config, shard, group, self.seed)
 
-    def run(self, draft: Draft, group: Group, device: torch.device, listen: Listener) -> None:
-        started, worker = time.perf_counter(), Worker(self.data, group, device)
-        shard = self.load(worker)
-        fit = self.fit(shard, group)
-        checkpoints = Checkpoints(draft.work / "checkpoints", worker, self.checkpoint_seconds)
-        fit.progress = checkpoints.resume(lambda text: listen({"message": text}))
+    def epochs(self, fit: Fit, worker: Worker, folder: Place, tell: Callable[[str], None]) -> Iterator[Epoch]:
+        """`fit.epochs`, from the last checkpoint in `folder`, and with new ones."""
+        checkpoints = Checkpoints(folder, worker, self.checkpoint_seconds)
+        fit.progress = checkpoints.resume(tell)
         for epoch in fit.epochs():
             checkpoints.save_if_due(fit.progress)
+            yield epoch
+
+    def run(self, draft: Draft, group: Group, device: torch.device, listen: Listener) -> None:
+        started, worker = time.perf_counter(), Worker(self.data, group, device)
+        fit = self.fit(self.load(worker), group)
+        for epoch in self.epochs(fit, worker, draft.work / "checkpoints", lambda text: listen({"message": text})):
             listen(epoch)
+        self.save(fit, worker, draft.result, started)
+
+    def save(self, fit: Fit, worker: Worker, run: Place, started: float) -> None:
+        shard, group, device = fit.shard, worker.group, worker.device
         weights = fit.finish().under("model") | fit_baselines(shard, group) | _counts(shard, group)
-        checksums = worker.write(draft.result / "weights", weights)
-        worker.together(f"write {draft.result}", lambda: self._write_buckets(draft.result, worker, shard))
+        checksums = worker.write(run / "weights", weights)
+        worker.together(f"write {run}", lambda: self._write_buckets(run, worker, shard))
         facts = {
             "best_epoch": fit.progress.best_epoch,
             "valid_rmse": fit.progress.best_rmse,
@@ -81,8 +90,8 @@ class Job:
             "checksums": checksums,
         }
         worker.together(
-            f"write {draft.result}",
-            lambda: self._write_rest(draft.result, fit.progress.history, facts) if worker.leads else None,
+            f"write {run}",
+            lambda: self._write_rest(run, fit.progress.history, facts) if worker.leads else None,
         )
 
     def _write_buckets(self, run: Place, worker: Worker, shard: Shard) -> None:
@@ -100,9 +109,9 @@ class Job:
         (data.place / "items.parquet").copy_to(run / "items.parquet")
         (data.place / "lexicon").copy_to(run / "lexicon")
         (run / "history.parquet").write_parquet(pa.Table.from_pylist(history))
-        source = {"address": str(data.place), "fingerprint": data.manifest["fingerprint"]}
+        write_curves(run / "tensorboard", history)
         sizes = {key: data.manifest[key] for key in ("scales", "n_words")} | {"buckets": len(data.buckets)}
-        write_manifest(run, "run", self.description | facts | sizes | {"data": source, "all_rows": data.all_rows})
+        write_manifest(run, "run", self.description | facts | sizes | {"data": data.origin, "all_rows": data.all_rows})
 
 
 def _counts(shard: Shard, group: Group) -> Weights:

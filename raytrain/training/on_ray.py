@@ -22,7 +22,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from raytrain.errors import RaytrainError
 from raytrain.models.group import Group
 from raytrain.storage import Place
-from raytrain.training.resources import Plan, cores
+from raytrain.training.resources import Plan, cores, use_threads
 from raytrain.training.worker import Connected
 
 T = TypeVar("T")
@@ -30,12 +30,12 @@ RESTARTS = 5
 _TIMEOUT = timedelta(minutes=30)
 
 
-def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scratch: Place) -> T:
+def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scratch: Place, reviews: int) -> T:
     """Returns the first worker's result. When a worker or its node dies, all start `function` again."""
 
     def on_worker() -> T | RaytrainError:
         try:
-            with _joined(plan) as (group, device):
+            with _joined(plan, reviews) as (group, device):
                 return function(group, device)
         except RaytrainError as error:  # As a value it is not retried, and reaches the user without a traceback.
             return error
@@ -82,9 +82,9 @@ def _interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def _joined(plan: Plan) -> Iterator[tuple[Group, torch.device]]:
+def _joined(plan: Plan, reviews: int) -> Iterator[tuple[Group, torch.device]]:
     context = ray.train.get_context()
-    torch.set_num_threads(max(1, min(plan.cpus, cores() // context.get_local_world_size())))
+    use_threads(min(plan.cpus, cores() // context.get_local_world_size()), reviews // plan.workers)
     device = torch.device("cuda", 0) if plan.gpus else torch.device("cpu")  # Ray shows a worker only its own GPU.
     if plan.workers == 1:
         yield Group(), device

@@ -1,11 +1,17 @@
 """What the machine or the cluster has, and how a job's workers fit on it."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
+from raytrain import cluster
 from raytrain.errors import RaytrainError
+from raytrain.storage import Place
+
+_REVIEWS_A_THREAD = 100_000
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,28 @@ class Plan:
     workers: int
     cpus: int  # Each worker's.
     gpus: float
+
+    def copies(self, nodes: list[Node]) -> int:
+        """How many such jobs fit at once."""
+        return _room(nodes, self.cpus, self.gpus) // self.workers
+
+
+def _room(nodes: list[Node], cpus: int, gpus: float) -> int:
+    return sum(n.count * min(n.cpus // cpus, n.gpus * int(1 / gpus) if gpus else n.cpus) for n in nodes)
+
+
+def use_threads(most: int, reviews: int) -> None:
+    """On few reviews, threads spend longer waiting for each other than working."""
+    torch.set_num_threads(max(1, min(most, cores(), reviews // _REVIEWS_A_THREAD)))
+
+
+def survey(stack: ExitStack, address: str | None, *places: Place) -> list[Node]:
+    """This machine, without starting Ray; or a named cluster, which stays joined and must see `places`."""
+    if not cluster.named(address):
+        return this_machine()
+    stack.enter_context(cluster.connect(address))
+    cluster.require_shared(*places)
+    return cluster_nodes()
 
 
 def cores() -> int:
@@ -56,9 +84,7 @@ def plan(nodes: list[Node], workers: int, gpus_per_worker: float | None, cpus_pe
     if not 0 <= gpus <= 1 or (workers > 1 and 0 < gpus < 1):
         raise RaytrainError("a worker uses one GPU or none: give --gpus-per-worker 0 or 1, and a worker for each GPU")
 
-    def room(cpus: int) -> int:
-        return sum(n.count * min(n.cpus // cpus, int(n.gpus / gpus) if gpus else n.cpus) for n in nodes)
-
+    room = partial(_room, nodes, gpus=gpus)
     if workers * gpus > all_gpus:
         raise RaytrainError(
             f"{workers} worker(s) need {workers * gpus:g} GPU(s), but there are {all_gpus}; "

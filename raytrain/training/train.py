@@ -15,7 +15,7 @@ from raytrain.models.registry import configure
 from raytrain.settings import read_yaml
 from raytrain.storage import Place, PlaceLike
 from raytrain.training import relay, resources
-from raytrain.training.job import Job, Listener
+from raytrain.training.job import Job, Listener, require_trainable
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,10 @@ def train(
     given = dict(config or {}) if config is None or isinstance(config, Mapping) else read_yaml(Place.of(config))
     chosen = configure(model, preset, given | dict(settings or {}))
     job = Job(model, preset or "default", chosen, Data.open(data, all_rows=all_rows), seed, checkpoint_seconds)
-    job.require_trainable(workers)
+    require_trainable(model, job.data, workers)
     run, on_cluster = Place.of(out), cluster.named(address)
     with ExitStack() as stack:
-        if on_cluster:
-            stack.enter_context(cluster.connect(address))
-            cluster.require_shared(job.data.place, run)
-        nodes = resources.cluster_nodes() if on_cluster else resources.this_machine()
+        nodes = resources.survey(stack, address, job.data.place, run)
         plan = resources.plan(nodes, workers, gpus_per_worker, cpus_per_worker)
         draft = stack.enter_context(drafting(run, "run", overwrite=overwrite, job=job.fingerprint))
         progress.say(f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)")
@@ -80,9 +77,8 @@ def train(
                 with cluster.connect(address):
                     run_on_ray(job, draft, plan, listen)
             else:
-                if cpus_per_worker:
-                    stack.callback(torch.set_num_threads, torch.get_num_threads())
-                    torch.set_num_threads(cpus_per_worker)
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+                resources.use_threads(cpus_per_worker or torch.get_num_threads(), job.data.total("reviews"))
                 job.run(draft, Group(), torch.device("cuda" if plan.gpus else "cpu"), listen)
     manifest = read_manifest(run, "run")
     return Trained(str(run), **{key: manifest[key] for key in Trained.__annotations__ if key != "run"})
@@ -97,4 +93,4 @@ def run_on_ray(job: Job, draft: Draft, plan: resources.Plan, listen: Listener) -
         job.run(draft, group, device, relay.Sender(news) if group.rank == 0 else lambda event: None)
 
     with relay.receiving(news, listen):
-        run_on_workers(work, plan, draft.scratch)
+        run_on_workers(work, plan, draft.scratch, job.data.total("reviews"))

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from raytrain.errors import RaytrainError
-from raytrain.formats import ReadOptions, check_skipped, inspect, inspection, read_reviews, stray_ratings
+from raytrain.formats import check_skipped, inspect, inspection, read_reviews, stray_ratings
 
 
 def table(sound, extra=""):
@@ -62,7 +62,7 @@ def test_inspect_keeps_common_zeros(write):
 
 
 def test_inspect_names_an_empty_selection_and_swapped_ids(write):
-    found = inspect([write(table(10))], ReadOptions(where=["item=absent"]))
+    found = inspect([write(table(10))], where=["item=absent"])
     assert (found.reviews, found.filtered) == (0, 10)
     assert "--where leaves no rows" in str(found)
     assert "swap" in inspect([write("user,item,rating\nB00005N7P0,AH2IFH762VY5U,5\n")]).problems[0]

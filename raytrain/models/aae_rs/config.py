@@ -6,33 +6,41 @@ from raytrain.models.batches import BatchedConfig
 from raytrain.models.parameters import Optimizer
 
 
-class AaeRsConfig(BatchedConfig):
-    epochs: PositiveInt = 60
-    patience: PositiveInt | None = 10
-    hidden: PositiveInt = 20
-    head_hidden: PositiveInt = 20
-    discriminator_hidden: PositiveInt = 10
+class AutoencoderConfig(BatchedConfig):
+    """The settings of the two rating auto-encoders, which ReDa has too."""
 
-    lambda1: NonNegativeFloat = 0.001  # The adversarial loss.
+    epochs: PositiveInt = 40
+    patience: PositiveInt | None = 8
+    hidden: PositiveInt = 20
+
     lambda2: NonNegativeFloat = 0.0001  # L2.
     lambda3: NonNegativeFloat = 0.001  # Reconstruction.
-    lambda4: NonNegativeFloat = 0.001  # The pull between a review and its rating relation.
     lambda5: NonNegativeFloat = 1.0  # Rating prediction.
-    noise: NonNegativeFloat | None = 0.1  # Equation 8's scale. None reads it as lambda1; 0 is "without noise".
-    discriminator: bool = True
-    text: bool = True
-    pull: Literal["sum", "mean"] = "mean"
+    # Beside lambda2, and against the sum of the squared errors, so that they fade as the data grows.
+    table_penalty: NonNegativeFloat = 10.0  # On the encoders' weights by user and by item.
+    layer_penalty: NonNegativeFloat = 10.0
 
     optimizer: Optimizer = "adam"
     learning_rate: PositiveFloat = 0.01
-    discriminator_rate: PositiveFloat = 0.01
-    table_rate: PositiveFloat | None = 0.01  # For the encoders' weights by user and by item. None: learning_rate.
-    table_penalty: NonNegativeFloat = 10.0  # On the same weights, against the sum of squared errors.
+    table_rate: PositiveFloat | None = None  # None: the same as learning_rate.
     halving_steps: PositiveInt | None = 100  # The rates fall as 1 / (1 + step / halving_steps).
+    averaged_steps: PositiveInt = 16  # Predictions use a running average of the weights over about this many steps.
 
     leave_out: bool = True  # The rating to predict is taken out of the encoders' inputs.
     residuals: bool = True  # The encoders read, and the head predicts, what leave-out biases miss.
     profiles: bool = True  # The encoders also read summaries of a rating vector, by weights that all share.
+    text: bool = True
+
+
+class AaeRsConfig(AutoencoderConfig):
+    head_hidden: PositiveInt = 20
+    discriminator: bool = True
+    discriminator_hidden: PositiveInt = 10
+    discriminator_rate: PositiveFloat = 0.01
+    lambda1: NonNegativeFloat = 0.001  # The adversarial loss.
+    lambda4: NonNegativeFloat = 0.001  # The pull between a review and its rating relation.
+    pull: Literal["sum", "mean"] = "mean"
+    noise: NonNegativeFloat | None = 0.1  # Equation 8's scale. None reads it as lambda1; 0 is "without noise".
 
 
 PAPER: dict[str, Any] = {
@@ -51,9 +59,10 @@ PAPER: dict[str, Any] = {
     "optimizer": "sgd",
     "learning_rate": 1.0,
     "discriminator_rate": 0.5,
-    "table_rate": None,
     "table_penalty": 0.0,
+    "layer_penalty": 0.0,
     "halving_steps": None,
+    "averaged_steps": 1,
     "leave_out": False,
     "residuals": False,
     "profiles": False,

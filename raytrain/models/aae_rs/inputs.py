@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from raytrain.models import profiles
-from raytrain.models.aae_rs.config import AaeRsConfig
+from raytrain.models.aae_rs.config import AutoencoderConfig
 from raytrain.models.base import Tensors, Weights, moments
 from raytrain.models.batches import Batch
 from raytrain.models.group import Group
@@ -43,11 +43,11 @@ def level(reviews: Shard) -> Tensor:
     return 0.2 + 0.8 * (reviews.rating - reviews.catalogue.scale[0]) / reviews.catalogue.span
 
 
-def _scale(config: AaeRsConfig, count: Tensor) -> Tensor | None:
+def _scale(config: AutoencoderConfig, count: Tensor) -> Tensor | None:
     return (count + _DAMPING).rsqrt()[:, None] if config.residuals else None
 
 
-def _profile(config: AaeRsConfig, described: Tensor, standard: Tensor) -> Tensor | None:
+def _profile(config: AutoencoderConfig, described: Tensor, standard: Tensor) -> Tensor | None:
     used = slice(None if config.text else profiles.TEXT.start)
     return profiles.standardise(described, standard)[:, used] if config.profiles else None
 
@@ -55,7 +55,7 @@ def _profile(config: AaeRsConfig, described: Tensor, standard: Tensor) -> Tensor
 class Inputs:
     """The rating vectors as sparse matrices, and everything else that doesn't change in training."""
 
-    def __init__(self, config: AaeRsConfig, shard: Shard, group: Group, batches: list[Batch]) -> None:
+    def __init__(self, config: AutoencoderConfig, shard: Shard, group: Group, batches: list[Batch]) -> None:
         levels, domain = level(shard), shard.catalogue.item_domain
         counts = {"user": shard.by_user.counts, "item": group.sum(shard.by_item.counts.clone())}
         self.n_users, self.n_items = int(group.total(counts["user"] > 0)), int((counts["item"] > 0).sum())
@@ -105,13 +105,13 @@ class Inputs:
         ]
 
 
-def _user_offset(config: AaeRsConfig, side: profiles.Side | None, reviews: Shard, shared: Tensors) -> Tensor:
+def _user_offset(config: AutoencoderConfig, side: profiles.Side | None, reviews: Shard, shared: Tensors) -> Tensor:
     if side and config.residuals:
         return side.describe(side.sums)[:, profiles.BIAS] * shared["unit"]
     return torch.zeros(reviews.n_users, device=reviews.device)
 
 
-def of_new_users(config: AaeRsConfig, weights: Weights, reviews: Shard) -> tuple[Sparse, Reading, Tensor]:
+def of_new_users(config: AutoencoderConfig, weights: Weights, reviews: Shard) -> tuple[Sparse, Reading, Tensor]:
     """Their rating vectors, their reading and their offsets."""
     side = profiles.of_new_users(reviews, weights) if config.residuals or config.profiles else None
     if config.residuals:

@@ -52,5 +52,5 @@ def _discriminate(weights: Tensors, inputs: Tensor) -> Tensor:
 def rate(weights: Tensors, relation: Tensor, centred: bool) -> Tensor:
     """Equations 11 and 12. `centred` is the same family of functions, with inputs and activations around zero."""
     if centred:
-        return layer(weights, "head.2", layer(weights, "head.1", relation * 4 - 1).tanh_())[:, 0]
-    return layer(weights, "head.2", layer(weights, "head.1", relation).sigmoid_())[:, 0]
+        return layer(weights, "head.2", layer(weights, "head.1", relation * 4 - 1).tanh_())[..., 0]
+    return layer(weights, "head.2", layer(weights, "head.1", relation).sigmoid_())[..., 0]

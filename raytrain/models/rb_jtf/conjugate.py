@@ -19,9 +19,9 @@ def squared_error(joint: Joint, users: Tensor, items: Tensor, aspects: Tensor) -
     """This worker's weighted squared error, less that of predicting zero."""
     linear, quadratic, members = joint.observed.linear, joint.observed.quadratic, joint.observed.members
     model = linear.values.sample(linear.cube.fibres(items, aspects), users)
-    error = -2 * (model * linear.stored).sum(dtype=torch.float64)
+    error = -2 * (model * linear.values.stored).sum(dtype=torch.float64)
     if members is None:
-        return error + (model.square() * quadratic.stored).sum(dtype=torch.float64)
+        return error + (model.square() * quadratic.values.stored).sum(dtype=torch.float64)
     user, item, weights = quadratic.entries
     pairs = user(users) * item(items)
     for in_domain, of_domain in zip(weights, members.to(aspects), strict=True):
@@ -58,9 +58,9 @@ def along(joint: Joint, direction: Point) -> np.ndarray:
     fibres = _product([cube.item(part) for part in items], [cube.layer(part) for part in aspects])
     model = torch.stack(_product(fibres, users, linear.values.sample)).double()
     own = torch.zeros(7, dtype=torch.float64, device=model.device)
-    own[:4] -= 2 * model @ linear.stored.double()
+    own[:4] -= 2 * model @ linear.values.stored.double()
     if observed.members is None:
-        own += _antidiagonals((model * quadratic.stored) @ model.T)
+        own += _antidiagonals((model * quadratic.values.stored) @ model.T)
     else:
         user, item, weights = quadratic.entries
         pairs = torch.cat(_product([user(part) for part in users], [item(part) for part in items]), 1)

@@ -139,18 +139,18 @@ class RbJtf(Model[RbJtfConfig]):
 
         concern = predicted("concern", target).clamp_(min=config.concern_floor)
         overall_share = config.overall_share if len(target) else 1.0
-        share = concern * ((1 - overall_share) / concern.sum(1, keepdim=True))
+        share = concern * ((1 - overall_share) / concern.sum(-1, keepdim=True))
         rating = predicted("rating", torch.cat([target, overall])).mul_(weights["spread"])
         return (
             concern,
             torch.nn.functional.pad(share, (0, 1), value=overall_share),
-            rating.add_(weights["offset"][items, None]),
+            rating.add_(weights["offset"][items][..., None]),
         )
 
     @classmethod
     def score(cls, config: RbJtfConfig, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
         _, share, rating = cls.aspects(config, weights, users, items)
-        return share.mul_(rating).sum(1)
+        return share.mul_(rating).sum(-1)
 
     @classmethod
     def fold_in(cls, config: RbJtfConfig, weights: Weights, reviews: Shard) -> Tensors:

@@ -28,11 +28,6 @@ class Term:
     def blocks(self) -> list[Sparse]:
         return [self.values.rows(block.fibres.start, block.fibres.stop) for block in self.cube.blocks]
 
-    @property
-    def stored(self) -> Tensor:
-        assert self.values.values is not None
-        return self.values.values
-
     @cached_property
     def entries(self) -> tuple[Lookup, Lookup, Tensor]:
         """Each entry's user and item, and its value as a row for each layer, which is 0 outside the entry's own."""
@@ -42,7 +37,7 @@ class Term:
         return (
             Lookup(pattern.columns, cube.shape[0]),
             Lookup(cube.item.index[fibre], cube.shape[1]),
-            self.stored * in_layer,
+            self.values.stored * in_layer,
         )
 
 

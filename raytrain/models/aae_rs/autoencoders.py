@@ -1,0 +1,140 @@
+"""The users' and the items' rating auto-encoders, and a rating predicted from their two codes."""
+
+from abc import abstractmethod
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from raytrain.models.aae_rs import network
+from raytrain.models.aae_rs.config import AutoencoderConfig
+from raytrain.models.aae_rs.inputs import Inputs, Step, of_new_users
+from raytrain.models.base import Model, Setup, Tensors, Weights
+from raytrain.models.batches import batches, shuffled
+from raytrain.models.parameters import Parameters, Rule
+from raytrain.models.shard import Shard
+
+C = TypeVar("C", bound=AutoencoderConfig)
+
+
+class Autoencoders(Model[C]):
+    def __init__(self, config: C, setup: Setup) -> None:
+        super().__init__(config, setup)
+        shard, group = self.shard, self.group
+        dealt = batches(shard, config, group, self.seed)
+        key = self.seed, len(dealt), config.leave_out, config.residuals, config.profiles, config.text
+        self.inputs = shard.remember("encoders", key, lambda: Inputs(config, shard, group, dealt))
+        self.n_reviews, self.steps_done = sum(batch.size for batch in dealt), 0
+        self.weights = weights = Parameters(config.optimizer, group, self.seed, shard.device)
+        self.start = 0.01 if config.residuals else 0.1  # The deviation of a table's first values.
+        self.tables: tuple[str, ...] = ()
+        self.layers = self.add_head()
+        # The user auto-encoder's weights are indexed by item, and the item auto-encoder's by user.
+        for side, keys in (("user", shard.catalogue.item_keys), ("item", shard.user_keys)):
+            self.tables += weights.add_table(
+                f"{side}.encoder", keys, config.hidden, self.start, per_user=side == "item"
+            )
+            self.layers += weights.add_table(
+                f"{side}.decoder", keys, config.hidden + 1, self.start, per_user=side == "item"
+            )
+            self.layers += weights.add(f"{side}.bias", torch.zeros(config.hidden))
+            if (profile := self.inputs.whole[side].profile) is not None:
+                self.layers += weights.add_matrix(f"{side}.profile", profile.shape[1], config.hidden, 0.2)
+        if config.averaged_steps > 1:
+            weights.keep_average([name for name in self.tables + self.layers if "decoder" not in name])
+
+    @abstractmethod
+    def add_head(self) -> tuple[str, ...]:
+        """Add the parameters that `rate` reads, with names that begin with "head"."""
+
+    @classmethod
+    @abstractmethod
+    def rate(cls, config: C, weights: Tensors, user_code: Tensor, item_code: Tensor) -> Tensor: ...
+
+    def fuse(self, step: Step, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
+        """Whatever else a step does first. Returns what that adds to the auto-encoders' loss."""
+        return 0.0
+
+    @property
+    def slowing(self) -> float:
+        return 1 + self.steps_done / self.config.halving_steps if self.config.halving_steps else 1
+
+    def epoch(self, number: int) -> dict[str, float]:
+        steps = self.inputs.steps
+        losses = [self.step(steps[index]) for index in shuffled(len(steps), self.seed, number)]
+        means = self.group.sum(torch.stack([torch.stack(list(step.values())) for step in losses]).mean(0))
+        return dict(zip(losses[0], means.tolist(), strict=True))
+
+    def step(self, step: Step) -> Tensors:
+        config, weights, reviews, size = self.config, self.weights, step.batch.reviews, step.batch.size
+        user_code, item_code = self._encode(step, "user"), self._encode(step, "item")
+        error = self.rate(config, weights, user_code, item_code) - step.target
+        # Equations 5 and 6 are sums over reviews, so a batch estimates them without bias.
+        user_loss = network.rating_reconstruction(user_code, reviews.by_item(weights["user.decoder"]), step.level)
+        item_loss = network.rating_reconstruction(item_code, reviews.by_user(weights["item.decoder"]), step.level)
+        losses = {
+            "prediction": error.dot(error) / size,  # Equation 13.
+            "user_reconstruction": user_loss * (self.n_reviews / size / self.inputs.n_users),
+            "item_reconstruction": item_loss * (self.n_reviews / size / self.inputs.n_items),
+        }
+        total = config.lambda3 * (losses["user_reconstruction"] + losses["item_reconstruction"])
+        total = total + config.lambda5 * losses["prediction"] + self.fuse(step, user_code, item_code, losses)
+        fading = 2 * config.lambda5 / self.n_reviews
+        weights.descend(  # Equations 16 and 17.
+            total,
+            Rule(self.layers, config.learning_rate / self.slowing, config.lambda2 + fading * config.layer_penalty),
+            Rule(
+                self.tables,
+                (config.table_rate or config.learning_rate) / self.slowing,
+                config.lambda2 + fading * config.table_penalty,
+            ),
+        )
+        self.steps_done += 1
+        weights.update_average(1 / min(1 + self.steps_done / 4, config.averaged_steps))
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def _sums(self, weights: Tensors, side: str) -> Tensor:
+        sums = self.inputs.vectors[side] @ weights[f"{side}.encoder"]
+        return self.group.differentiable_sum(sums) if side == "item" else sums
+
+    def _encode(self, step: Step, side: str) -> Tensor:
+        reviews = step.batch.reviews
+        owner, partner, reading = (
+            (reviews.by_user, reviews.by_item, step.user)
+            if side == "user"
+            else (reviews.by_item, reviews.by_user, step.item)
+        )
+        sums = owner(self._sums(self.weights, side))
+        if reading.own is not None:
+            sums = torch.addcmul(sums, -reading.own, partner(self.weights[f"{side}.encoder"]))
+        return network.encode_ratings(self.weights, side, sums, reading)
+
+    def state(self) -> Weights:
+        return self.weights.state() | Weights(shared={"steps_done": torch.tensor(self.steps_done)})
+
+    def restore(self, state: Weights) -> None:
+        self.weights.restore(state)
+        self.steps_done = int(state["steps_done"])
+
+    def export(self) -> Weights:
+        weights = self.weights.detached("user", "item", "head") | self.weights.average
+        user_code, item_code = (
+            network.encode_ratings(weights, side, self._sums(weights, side), self.inputs.whole[side])
+            for side in ("user", "item")
+        )
+        kept = {name: t for name, t in weights.items() if name.startswith(("head", "user")) and "decoder" not in name}
+        return Weights(
+            {"user_code": user_code, "user_offset": self.inputs.user_offset},
+            self.inputs.shared | kept | {"item_code": item_code},
+        )
+
+    @classmethod
+    def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
+        rated = cls.rate(config, weights.shared, weights["user_code"][users], weights["item_code"][items])
+        return weights["user_offset"][users] + weights["item_offset"][items] + weights["unit"] * rated
+
+    @classmethod
+    def fold_in(cls, config: C, weights: Weights, reviews: Shard) -> Tensors:
+        vectors, reading, offset = of_new_users(config, weights, reviews)
+        code = network.encode_ratings(weights.shared, "user", vectors @ weights["user.encoder"], reading)
+        return {"user_code": code, "user_offset": offset}

@@ -1,0 +1,96 @@
+"""`raytrain.tune`: search on the validation rows, then train the winners as ordinary runs."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from raytrain import cluster
+from raytrain.data import Data
+from raytrain.errors import RaytrainError
+from raytrain.folders import drafting, fingerprint, write_manifest
+from raytrain.printing import table
+from raytrain.storage import Place, PlaceLike
+from raytrain.sweeps.spec import read_spec
+from raytrain.sweeps.variants import make_variant, wanted_changes
+from raytrain.training import resources
+from raytrain.training.job import require_trainable
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """Where a sweep is and what it found. It can be passed wherever a SWEEP is wanted."""
+
+    sweep: str
+    statuses: dict[str, int]
+    winners: list[dict[str, Any]]
+    best_label: str
+
+    @property
+    def best(self) -> str:
+        return f"{self.sweep}/best"
+
+    def __fspath__(self) -> str:
+        return self.sweep
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
+        rows = [[w["label"], w["variant"], w["valid_rmse"], describe(w["settings"])] for w in self.winners]
+        winners = table(["model", "data", "validation RMSE", "best settings"], rows)
+        return f"{sum(self.statuses.values()):,} trials: {counts}\n\n{winners}\n\n{self.best} is a run of {self.best_label}"
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in settings.items()
+    )
+
+
+def tune(
+    config: PlaceLike | Mapping[str, Any],
+    data: PlaceLike,
+    out: PlaceLike,
+    *,
+    address: str | None = None,
+    overwrite: bool = False,
+    callbacks: Sequence[Any] = (),
+) -> Tuned:
+    """Run the sweep `config`: a YAML file, the name of a built-in one, or a mapping. Repeating the call resumes it.
+
+    `callbacks` are Ray Tune's.
+    """
+    spec, source, place = read_spec(config), Data.open(data), Place.of(out)
+    wanted, asked = wanted_changes(spec, source), spec.resources
+    for name in spec.loggers:
+        if not find_spec(name):
+            raise RaytrainError(f"the sweep logs to {name}, which is not installed; pip install {name}")
+    if "aspects" not in spec.prepare:
+        for entry in spec.models:
+            require_trainable(entry.model, source, asked.workers)
+    job = fingerprint([spec.model_dump(mode="json", exclude={"resources", "concurrency", "loggers"}), source.identity])
+    with ExitStack() as stack:
+        nodes = resources.survey(stack, address, source.place, place)
+        plan = resources.plan(nodes, asked.workers, asked.gpus, asked.cpus)
+        draft = stack.enter_context(drafting(place, "sweep", overwrite=overwrite, job=job))
+        variants = [make_variant(changes, source, draft.work / "data", address) for changes in wanted]
+        with cluster.connect(address):
+            from raytrain.sweeps.rounds import Rounds
+            from raytrain.sweeps.trial import Context
+
+            context = Context(spec, {variant.name: variant.data for variant in variants}, plan, draft.work)
+            rounds = Rounds(context, draft, plan.copies(nodes))
+            ledger = rounds.search(callbacks)
+            winners = rounds.crown(ledger)
+        (draft.result / "trials.parquet").write_parquet(ledger.table())
+        statuses = dict(Counter[str](record.status for record in ledger.values()))
+        best = next(winner for winner in winners if winner["best"])
+        bases = {
+            e.label: e.config({}).model_dump(mode="json", include=set(e.space))
+            for e in spec.models
+            if e.search == "one-at-a-time"
+        }
+        content = {"config": spec.model_dump(mode="json"), "winners": winners, "bases": bases, "statuses": statuses}
+        write_manifest(draft.result, "sweep", content | {"data": source.origin})
+    return Tuned(str(place), statuses, winners, best["label"])

@@ -1,0 +1,8 @@
+# The recommended search for mf.
+models: [mf]
+search: optuna
+trials: 30
+scheduler: asha
+space:
+  rank: {low: 2, high: 16, log: true, whole: true}
+  penalty: {low: 1, high: 30, log: true}
