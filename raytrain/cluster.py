@@ -3,16 +3,19 @@
 import logging
 import os
 import secrets
+import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 from raytrain.errors import RaytrainError
-from raytrain.storage import Place
+from raytrain.storage import Place, explained
 
+T = TypeVar("T")
 _QUIET = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",  # Ray Train's default adds 2 s to every start and end.
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
@@ -22,7 +25,15 @@ _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: listen on loopback, and look up no route.
     "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Otherwise Ray leaves a token in the user's home, and says so.
 }
+_FOR_WORKERS = (
+    *_QUIET,
+    *("AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION"),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+)
+_NETWORK_FILESYSTEMS = ("nfs", "lustre", "ceph", "cifs", "smb", "gpfs", "beegfs", "weka", "fuse.")
+_ANSWER_SECONDS = 120
 
 
 def named(address: str | None) -> bool:
@@ -41,18 +52,28 @@ def connect(address: str | None = None, *, cpus: int | None = None) -> Iterator[
     private = not _running() and address in (None, "", "local")
     with patch.dict(os.environ, {**_QUIET, **os.environ, **(_PRIVATE if private else {})}):
         import ray
+        from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 
         if ray.is_initialized():
             yield
             return
+        # Ray remembers the token of the last cluster that this process used.
+        AuthenticationTokenLoader.instance().reset_cache()
         try:
-            if private:
-                _start_private(cpus)
-            else:
-                _join(str(address))
+            with _own_sigterm_handler():
+                if private:
+                    _start_private(cpus)
+                else:
+                    _join(str(address))
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
+
+
+def _own_sigterm_handler() -> AbstractContextManager[Any]:
+    """`ray.init` would replace the program's handler, if it has one."""
+    has_one = callable(signal.getsignal(signal.SIGTERM))
+    return patch("ray._private.utils.set_sigterm_handler") if has_one else nullcontext()
 
 
 def _start_private(cpus: int | None) -> None:
@@ -84,10 +105,49 @@ def _join(address: str) -> None:
             f"{address} is a dashboard or Ray Client address; send the command to the cluster with "
             "`ray job submit -- raytrain ...`, or run it on one of its nodes with --address auto"
         )
+    variables = {name: os.environ[name] for name in _FOR_WORKERS if name in os.environ}
     try:
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        with patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):  # A submitted job may set the same variables.
+            ray.init(address, runtime_env={"env_vars": variables}, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError, RayError) as error:
         raise RaytrainError(f"cannot join the Ray cluster at {address}: {error}") from None
+
+
+def node_types() -> list[tuple[dict[str, float], int]]:
+    """The resources of each kind of node that the autoscaler of `ray up` may run, and the most of that kind.
+
+    The head is first. Without such an autoscaler the list is empty. Call it inside `connect`.
+    """
+    import ray
+
+    return _node_types(ray.get_runtime_context().get_session_name())
+
+
+@cache
+def _node_types(session: str) -> list[tuple[dict[str, float], int]]:
+    import ray
+
+    def read() -> Any:
+        """Ray publishes the autoscaler's settings nowhere, but its command line names their file."""
+        import psutil
+        import yaml
+
+        for process in psutil.process_iter(["cmdline"]):
+            options = dict(word.split("=", 1) for word in process.info["cmdline"] or () if "=" in word)
+            if "--autoscaling-config" in options and session in options.get("--logs-dir", ""):
+                return yaml.safe_load(Path(options["--autoscaling-config"]).expanduser().read_text())
+        return None
+
+    head = next(node for node in ray.nodes() if node["Alive"] and "node:__internal_head__" in node["Resources"])
+    config = read() if head["NodeID"] == ray.get_runtime_context().get_node_id() else _call_on(head, read)
+    if not config:
+        return []
+    most = config["max_workers"]
+    kinds = [
+        (kind["resources"], min(kind.get("max_workers", most), most))
+        for kind in config["available_node_types"].values()
+    ]
+    return [(head["Resources"], 1), *(kind for kind in kinds if kind[1])]
 
 
 def require_shared(*places: Place) -> None:
@@ -96,16 +156,25 @@ def require_shared(*places: Place) -> None:
 
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+    remedy = "use an s3:// address, or a folder that every node mounts at the same path"
     for place in places:
         if not place.is_local:
             continue
-        with _evidence(place) as (path, size):
-            blind = [node["NodeManagerAddress"] for node in others if _size_on(node, path) != size]
-        if blind:
-            raise RaytrainError(
-                f"{place} is not visible on the cluster's node {blind[0]}; "
-                "use an s3:// address, or a folder that every node mounts at the same path"
-            )
+        if others:
+            with explained(f"write beside {place}"), _evidence(place) as (path, size):
+                for node in others:
+                    if _size_on(node, path) != size:
+                        address = node["NodeManagerAddress"]
+                        raise RaytrainError(f"{place} is not visible on the cluster's node {address}; {remedy}")
+        elif (node_types()[1:] or "CPU" not in ray.cluster_resources()) and not _on_network_filesystem(place):
+            raise RaytrainError(f"{place} will not be visible on the nodes that the cluster starts; {remedy}")
+
+
+def _on_network_filesystem(place: Place) -> bool:
+    import psutil
+
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if Path(place.path).is_relative_to(mount.mountpoint)]
+    return bool(max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype.startswith(_NETWORK_FILESYSTEMS))
 
 
 @contextmanager
@@ -125,11 +194,17 @@ def _evidence(place: Place) -> Iterator[tuple[str, int]]:
 
 
 def _size_on(node: dict[str, Any], path: str) -> int | None:
+    return _call_on(node, lambda: Path(path).stat().st_size if Path(path).exists() else None)
+
+
+def _call_on(node: dict[str, Any], function: Callable[[], T]) -> T:
     import ray
+    from ray.exceptions import RayError
 
-    def size() -> int | None:
-        return Path(path).stat().st_size if Path(path).exists() else None
-
-    task = ray.remote(size).options(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]})
-    found: int | None = ray.get(task.remote())
-    return found
+    task = ray.remote(function).options(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]})
+    try:
+        result: T = ray.get(task.remote(), timeout=_ANSWER_SECONDS)
+    except RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise RaytrainError(f"the cluster's node {node['NodeManagerAddress']} did not answer: {cause}") from None
+    return result

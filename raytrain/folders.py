@@ -1,22 +1,26 @@
 """DATA, RUN and SWEEP folders: each has a manifest, and appears whole or not at all."""
 
-import fcntl
 import hashlib
 import json
+import re
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, Literal
 
 from raytrain.errors import RaytrainError
-from raytrain.storage import Place
+from raytrain.locks import exclusive
+from raytrain.storage import Place, explained
 
 Kind = Literal["data", "run", "sweep"]
 FORMATS: dict[Kind, int] = {"data": 1, "run": 1, "sweep": 1}
 MADE_BY: dict[Kind, str] = {"data": "prepare", "run": "train", "sweep": "tune"}
 MANIFEST = "manifest.json"
+_LOCK, _PUBLISHING, _WORK, _ATTEMPT = "lock", "publishing", "work-", "attempt-"
+_OURS = re.compile(rf"{_LOCK}|{_PUBLISHING}|({_WORK}|{_ATTEMPT})[0-9a-f]+")  # All that `<out>.partial` holds.
 
 
 def fingerprint(value: Any) -> str:
@@ -36,6 +40,11 @@ def kind_of(folder: Place) -> Kind | None:
 
 
 def read_manifest(folder: Place, kind: Kind) -> dict[str, Any]:
+    with explained(f"read {folder}"):
+        return _read_manifest(folder, kind)
+
+
+def _read_manifest(folder: Place, kind: Kind) -> dict[str, Any]:
     found = kind_of(folder)
     if found != kind:
         if found:
@@ -82,69 +91,75 @@ def drafting(out: Place, kind: Kind, *, overwrite: bool, job: str | None = None)
     """Make the folder `out`, by way of `<out>.partial`.
 
     With `job`, a fingerprint of everything that decides the result, `work` outlives a failure and is handed to the
-    next call with the same fingerprint.
+    next call with the same fingerprint. Workers can outlive a killed command for a while; as `work` is named by the
+    job and the rest by the attempt, they can't reach another job's checkpoints or a later attempt's result.
     """
-    _refuse_to_replace(out, kind, overwrite)
     partial = _work_folder(out)
-    draft = Draft(result=partial / "result", work=partial / "work", scratch=partial / "scratch")
-    with _locked(partial, out):
-        claim = partial / "job"
-        resumable = job is not None and claim.exists() and bool(draft.work.children())
-        if resumable and claim.read_bytes().decode() != job:
-            if not overwrite:
-                raise RaytrainError(
-                    f"{partial} holds unfinished work with other settings or other data; "
-                    "repeat that command to resume it, or pass --overwrite to start again"
-                )
-            resumable = False
-        if not resumable:
-            draft.work.remove()
-        draft.result.remove()
-        draft.scratch.remove()
-        claim.write_bytes((job or "").encode())
-        try:
-            yield draft
-        except BaseException:
-            (draft.result if job and draft.work.children() else partial).remove()
-            raise
+    attempt = partial / f"{_ATTEMPT}{secrets.token_hex(4)}"
+    draft = Draft(
+        attempt / "result", partial / f"{_WORK}{fingerprint(job)}" if job else attempt / "work", attempt / "scratch"
+    )
+    with explained(f"make {out}"):
         _refuse_to_replace(out, kind, overwrite)
-        _publish(draft.result, out, aside=partial / "replaced")
-        partial.remove()
+        if not all(_OURS.fullmatch(child.name) for child in partial.children()):
+            raise RaytrainError(f"{partial} is in the way and is not raytrain's; move it, or choose another --out")
+        try:
+            with exclusive(partial / _LOCK, f"another raytrain command is writing {out}") as held:
+                _clear(out, draft.work, overwrite)
+                try:
+                    yield draft
+                    if not held():
+                        raise RaytrainError(f"another raytrain command has taken over {out}")
+                    _refuse_to_replace(out, kind, overwrite)
+                    _publish(draft.result, out, aside=attempt / "replaced")
+                finally:
+                    with suppress(OSError):  # The failure that brought us here is the one to report.
+                        attempt.remove()
+                draft.work.remove()
+        finally:
+            with suppress(OSError):
+                if not partial.files():
+                    partial.remove()
+
+
+def _clear(out: Place, work: Place, overwrite: bool) -> None:
+    """Remove what earlier attempts left, except for this job's `work`."""
+    partial = _work_folder(out)
+    leftovers = [child for child in partial.children() if child not in (partial / _LOCK, work)]
+    if not overwrite and any(child.name.startswith(_WORK) and child.files() for child in leftovers):
+        raise RaytrainError(
+            f"{partial} holds unfinished work with other settings or other data; "
+            "repeat that command to resume it, or pass --overwrite to start again"
+        )
+    if _half_published(out):
+        out.remove()
+    for child in leftovers:
+        child.remove()
+
+
+def _half_published(out: Place) -> bool:
+    return (_work_folder(out) / _PUBLISHING).exists() and kind_of(out) is None
 
 
 def _refuse_to_replace(out: Place, kind: Kind, overwrite: bool) -> None:
-    if not out.exists() or (out.is_folder() and not out.children()):
+    if not out.exists() or (out.is_folder() and not out.children()) or _half_published(out):
         return
-    if kind_of(out) == kind:
-        if not overwrite:
-            raise RaytrainError(f"{out} already exists; choose another --out, or pass --overwrite to replace it")
-    elif out.is_local or kind_of(_work_folder(out) / "result") != kind:  # On S3, a publication may have been cut off.
+    if kind_of(out) != kind:
         raise RaytrainError(f"{out} exists and was not made by `raytrain {MADE_BY[kind]}`; choose another --out")
+    if not overwrite:
+        raise RaytrainError(f"{out} already exists; choose another --out, or pass --overwrite to replace it")
 
 
 def _publish(result: Place, out: Place, aside: Place) -> None:
     if out.is_local:
         if out.exists():
-            aside.remove()
-            out.filesystem.move(out.path, aside.path)
-        out.filesystem.move(result.path, out.path)
+            Path(out.path).rename(aside.path)
+        Path(result.path).rename(out.path)
         return
+    # S3 can't rename. Without its manifest nobody reads the folder, and by the marker a later attempt knows its origin.
+    marker = _work_folder(out) / _PUBLISHING
+    marker.write_bytes(b"")
     (out / MANIFEST).remove()
     out.remove()
     result.copy_to(out, last=MANIFEST)
-
-
-@contextmanager
-def _locked(partial: Place, out: Place) -> Iterator[None]:
-    if not partial.is_local:
-        yield
-        return
-    if partial.children() and not (partial / "lock").exists():
-        raise RaytrainError(f"{partial} is in the way and is not raytrain's; move it, or choose another --out")
-    Path(partial.path).mkdir(parents=True, exist_ok=True)
-    with Path(partial.path, "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RaytrainError(f"another raytrain command is writing {out}") from None
-        yield
+    marker.remove()

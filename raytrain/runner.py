@@ -6,11 +6,12 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from raytrain import progress
+from raytrain import cluster, progress
 from raytrain.errors import RaytrainError
 from raytrain.storage import Place
 
@@ -58,10 +59,10 @@ class RayRunner(Runner):
     """Runs each job as a task of Ray Data. Only small results come back: the rows go through files.
 
     After a failure, the file `halt` tells the remaining tasks to do nothing, and the driver waits for them. Otherwise
-    they would go on writing into a folder that is being removed.
+    they would go on writing into a folder that is being removed. Tasks that write nothing need no such file.
     """
 
-    def __init__(self, halt: Place) -> None:
+    def __init__(self, halt: Place | None = None) -> None:
         self._halt = halt
 
     def _run(self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]) -> Iterator[Any]:
@@ -90,11 +91,11 @@ class RayRunner(Runner):
             os.environ.setdefault("POLARS_MAX_THREADS", "1")
             try:
                 for job in map(pickle.loads, batch["value"].to_pylist()):
-                    if halt.exists():
+                    if halt and halt.exists():
                         return
                     for result in [job] if isinstance(job, Exception) else pickle.loads(sealed)(job):
                         yield pa.table({"value": pa.array([pickle.dumps(result)], pa.large_binary())})
-                        if halt.exists():
+                        if halt and halt.exists():
                             return
             except (RaytrainError, OSError) as error:  # As a value, it reaches the user without Ray's tracebacks.
                 yield pa.table({"value": pa.array([pickle.dumps(error)], pa.large_binary())})
@@ -106,8 +107,10 @@ class RayRunner(Runner):
         for batch in batches:
             for result in map(pickle.loads, batch["value"].to_pylist()):
                 if isinstance(result, Exception):
-                    self._halt.write_bytes(b"")
-                    deque(batches, maxlen=0)
+                    if self._halt:
+                        with suppress(OSError):  # Storage that takes no more writes halts them as well.
+                            self._halt.write_bytes(b"")
+                            deque(batches, maxlen=0)
                     raise result
                 yield result
 
@@ -130,7 +133,8 @@ def _dataset(jobs: Sequence[Any]) -> Any:
 def _cpus() -> int:
     import ray
 
-    return max(1, int(ray.cluster_resources().get("CPU", 1)))
+    possible = sum(resources.get("CPU", 0) * count for resources, count in cluster.node_types())
+    return max(1, int(ray.cluster_resources().get("CPU", 0)), int(possible))
 
 
 def _counted(title: str, total: int | None, results: Iterator[Result]) -> Iterator[Result]:

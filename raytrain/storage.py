@@ -2,6 +2,9 @@
 
 import json
 import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,12 +17,31 @@ from pyarrow import fs
 from raytrain.errors import RaytrainError
 
 S3 = "s3://"
+_ATTEMPTS = 5  # With growing pauses: about ten seconds.
+_COPIES_AT_ONCE = 8
+_LARGEST_SERVER_COPY = 5 * 10**9  # Bytes.
 
 
 @cache
-def _s3(bucket: str) -> fs.FileSystem:
-    endpoint = os.environ.get("AWS_ENDPOINT_URL")
-    return fs.S3FileSystem(endpoint_override=endpoint, region=None if endpoint else fs.resolve_s3_region(bucket))
+def _s3(bucket: str, endpoint: str | None) -> fs.FileSystem:
+    # Left without a region, the client would ask a cloud's metadata service for one.
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region if endpoint else fs.resolve_s3_region(bucket),
+        connect_timeout=5,
+        request_timeout=30,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_ATTEMPTS),
+    )
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turn a failure of storage into "cannot `doing`: the reason"."""
+    try:
+        yield
+    except OSError as error:
+        raise RaytrainError(f"cannot {doing}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -62,7 +84,9 @@ class Place:
 
     @property
     def filesystem(self) -> fs.FileSystem:
-        return fs.LocalFileSystem(use_mmap=True) if self.is_local else _s3(self.path.partition("/")[0])
+        if self.is_local:
+            return fs.LocalFileSystem(use_mmap=True)
+        return _s3(self.path.partition("/")[0], os.environ.get("AWS_ENDPOINT_URL") or None)
 
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
@@ -77,6 +101,11 @@ class Place:
         """What a folder holds, by name; nothing if it does not exist."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return [self / name for name in sorted(info.base_name for info in found)]
+
+    def files(self) -> dict["Place", fs.FileInfo]:
+        """The files in a folder, at any depth."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        return {Place(self.address + info.path.removeprefix(self.path)): info for info in found if info.is_file}
 
     def remove(self) -> None:
         if self.is_folder():
@@ -95,6 +124,8 @@ class Place:
         return self.filesystem.open_output_stream(self.path, compression=None)
 
     def read_bytes(self) -> bytes:
+        if self.is_local:  # Not mapped: if another process rewrote the file meanwhile, that would kill this one.
+            return Path(self.path).read_bytes()
         with self.open() as file:
             return bytes(file.read())
 
@@ -103,13 +134,22 @@ class Place:
             file.write(content)
 
     def copy_to(self, target: "Place", *, last: str = "") -> None:
-        """Copy a file or a folder. In each folder, what is named `last` comes after everything else."""
-        if self.is_folder():
-            for child in sorted(self.children(), key=lambda place: place.name == last):
-                child.copy_to(target / child.name, last=last)
-        else:
-            with self.open() as source, target.create() as sink:
-                sink.upload(source, buffer_size=1 << 24)
+        """Copy a file or a folder. The folder's file named `last` comes after everything else."""
+        info = self.info()
+        files = self.files() if info.type == fs.FileType.Directory else {self: info}
+
+        def copy(file: Place) -> None:
+            twin = Place(target.address + file.address.removeprefix(self.address))
+            if not file.is_local and not twin.is_local and (files[file].size or 0) < _LARGEST_SERVER_COPY:
+                twin.filesystem.copy_file(file.path, twin.path)
+            else:
+                with file.open() as source, twin.create() as sink:
+                    sink.upload(source, buffer_size=1 << 24)
+
+        with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
+            list(pool.map(copy, files.keys() - {self / last}))
+        if self / last in files:
+            copy(self / last)
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())

@@ -1,7 +1,9 @@
 """Checkpoints that survive being cut off, notice damage, and resume on any number of workers."""
 
+import re
 import time
 from collections.abc import Callable
+from functools import partial
 
 from raytrain.errors import RaytrainError
 from raytrain.folders import fingerprint
@@ -11,7 +13,6 @@ from raytrain.training.worker import Worker
 from raytrain.weights_store import read_weights
 
 _INDEX = "index.json"
-_KEPT = 2
 _SHORTEST_INTERVAL = 5.0  # Seconds.
 _WORK_PER_SAVE = 20  # Train this many times as long as the last checkpoint took.
 
@@ -25,14 +26,15 @@ class Checkpoints:
         worker, started = self.worker, time.monotonic()
         if not worker.anyone(started >= self.due):
             return
-        place = self.folder / f"epoch-{len(progress.history):07}"
+        place = self._place(len(progress.history))
         checksums = worker.write(place, progress.latest.under("latest") | progress.best.under("best"))
         index = {"checksums": checksums, "history": progress.history, "best_epoch": progress.best_epoch}
 
         def complete() -> None:
             (place / _INDEX).write_json({"content": index, "fingerprint": fingerprint(index)})
-            whole = [old for old in self.folder.children() if old.name <= place.name and (old / _INDEX).exists()]
-            for old in set(self.folder.children()) - set(whole[-_KEPT:]):
+            older = [old for old in self.folder.children() if old.name < place.name]
+            spare = [old for old in older if (old / _INDEX).exists()][-1:]  # In case the new one gets damaged.
+            for old in set(older) - set(spare):
                 old.remove()
 
         worker.together(f"write {place}", lambda: complete() if worker.leads else None)
@@ -41,13 +43,26 @@ class Checkpoints:
 
     def resume(self, tell: Callable[[str], None]) -> Progress:
         """From the newest checkpoint that every worker can read whole; from the start if there is none."""
-        for place in reversed(self.worker.together(f"read {self.folder}", self.folder.children)):
-            progress = self.worker.together(f"read {place}", lambda: self._read(place))  # noqa: B023
-            if not self.worker.anyone(progress is None) and progress:
-                tell(f"Resuming after epoch {len(progress.history)}")
+        worker = self.worker
+        stored = worker.together(f"read {self.folder}", lambda: self._epochs() if worker.leads else [])
+        # Only the leader looks, since a killed command's workers may still be changing what there is to see.
+        while epoch := worker.group.count(stored.pop() if stored else 0, worker.device):
+            place = self._place(epoch)
+            progress = worker.together(f"read {place}", partial(self._read, place))
+            if not worker.anyone(progress is None) and progress:
+                tell(f"Resuming after epoch {epoch}")
                 return progress
             tell(f"Passing over the checkpoint {place.name}, which is incomplete or damaged")
+            worker.together(f"remove {place}", place.remove if worker.leads else lambda: None)
         return Progress()
+
+    def _place(self, epoch: int) -> Place:
+        return self.folder / f"epoch-{epoch:07}"
+
+    def _epochs(self) -> list[int]:
+        return [
+            int(found[1]) for place in self.folder.children() if (found := re.fullmatch(r"epoch-(\d+)", place.name))
+        ]
 
     def _read(self, place: Place) -> Progress | None:
         """An outage raises: it must not be taken for damage, or good checkpoints would be passed over."""
@@ -57,7 +72,7 @@ class Checkpoints:
             if fingerprint(index) != stored["fingerprint"]:
                 return None
             weights = read_weights(place, self.worker.buckets, index["checksums"])
-        except (FileNotFoundError, ValueError, KeyError, RaytrainError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, RaytrainError):
             return None
         weights = weights.map(lambda tensor: tensor.to(self.worker.device))
         return Progress(index["history"], index["best_epoch"], weights.part("best"), weights.part("latest"))

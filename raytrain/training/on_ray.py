@@ -2,23 +2,26 @@
 
 import logging
 import os
-import signal
 import socket
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import TypeVar
+from ipaddress import ip_address
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import ray
 import ray.train
 import torch
 import torch.distributed as dist
+from ray.exceptions import RayError
 from ray.train.backend import BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from raytrain import progress
 from raytrain.errors import RaytrainError
 from raytrain.models.group import Group
 from raytrain.storage import Place
@@ -28,6 +31,25 @@ from raytrain.training.worker import Connected
 T = TypeVar("T")
 RESTARTS = 5
 _TIMEOUT = timedelta(minutes=30)
+_PATIENCE = 5.0  # Seconds.
+
+
+class _Trainer(DataParallelTrainer):
+    """Ray Train's own handler turns Ctrl-C into exit status 0, and leaves the workers running after a SIGTERM."""
+
+    controller: Any = None
+
+    def _register_sigint_handler(self, controller: Any) -> None:
+        self.controller = controller
+
+    def fit(self) -> Any:
+        try:
+            return super().fit()
+        except (KeyboardInterrupt, SystemExit):
+            if self.controller:
+                with suppress(RayError):  # It answers by exiting.
+                    ray.get(self.controller.abort.remote(), timeout=_PATIENCE)
+            raise
 
 
 def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scratch: Place, reviews: int) -> T:
@@ -42,7 +64,7 @@ def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scr
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     # TorchTrainer would open its rendezvous on every interface, and import torch in one more process.
-    trainer = DataParallelTrainer(
+    trainer = _Trainer(
         on_worker,
         backend_config=BackendConfig(),
         scaling_config=ray.train.ScalingConfig(
@@ -58,7 +80,7 @@ def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scr
         ),
     )
     try:
-        with _interruptible():
+        with _telling_of_waits(plan):
             result: T | RaytrainError = trainer.fit().return_value
     except ray.train.TrainingFailedError as error:
         cause = str(error).strip().splitlines()[-1]
@@ -69,16 +91,29 @@ def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scr
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """Ray Train answers Ctrl-C with exit status 0, and leaves its handler in place."""
-    handler = signal.getsignal(signal.SIGINT)
+def _telling_of_waits(plan: Plan) -> Iterator[None]:
+    """Ray Train waits for nodes that are starting, or lost, in silence and for ever."""
+    done = threading.Event()
+
+    def watch() -> None:
+        was_short = False
+        while not done.wait(_PATIENCE):
+            have = ray.cluster_resources()
+            short = have.get("CPU", 0) < plan.workers * plan.cpus or have.get("GPU", 0) < plan.workers * plan.gpus
+            if short and not was_short:
+                progress.say(
+                    f"Waiting for nodes with room for {plan.workers} worker(s). "
+                    "If none will come, interrupt this and repeat it with fewer --workers"
+                )
+            was_short = short
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
         yield
-    except SystemExit:
-        raise KeyboardInterrupt from None
     finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)
+        done.set()
+        watcher.join(_PATIENCE)
 
 
 @contextmanager
@@ -92,19 +127,29 @@ def _joined(plan: Plan, reviews: int) -> Iterator[tuple[Group, torch.device]]:
     rank, address = context.get_world_rank(), ray.util.get_node_ip_address()
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, _interface(address))
-    if rank == 0:
-        listener = socket.create_server((address, 0))
-        host, port = broadcast_from_rank_zero(listener.getsockname())
-        store = dist.TCPStore(host, port, plan.workers, True, _TIMEOUT, master_listen_fd=listener.detach())
-    else:
-        host, port = broadcast_from_rank_zero(None)
-        store = dist.TCPStore(host, port, plan.workers, False, _TIMEOUT)
+    store = _store(rank, plan.workers, address)
     backend = "nccl" if plan.gpus else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=plan.workers, timeout=_TIMEOUT)
     try:
         yield Connected(), device
     finally:
         dist.destroy_process_group()
+
+
+def _store(rank: int, workers: int, address: str) -> dist.Store:
+    """Where the workers meet. On one machine it is a file: torch's TCP store has no password, and sends DNS queries."""
+    if ip_address(address).is_loopback:
+        path = None
+        if rank == 0:
+            descriptor, path = tempfile.mkstemp(prefix="raytrain-")  # The last worker to leave removes it.
+            os.close(descriptor)
+        return dist.FileStore(broadcast_from_rank_zero(path), workers)
+    if rank == 0:
+        listener = socket.create_server((address, 0))
+        host, port = broadcast_from_rank_zero(listener.getsockname())
+        return dist.TCPStore(host, port, workers, True, _TIMEOUT, master_listen_fd=listener.detach())
+    host, port = broadcast_from_rank_zero(None)
+    return dist.TCPStore(host, port, workers, False, _TIMEOUT)
 
 
 def _interface(address: str) -> str:

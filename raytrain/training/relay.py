@@ -69,13 +69,10 @@ def receiving(file: Place, listen: Listener) -> Iterator[None]:
                 if news["epoch"]:
                     listen(news["epoch"])
 
-    file.remove()
     thread = threading.Thread(target=poll, daemon=True)
     thread.start()
     try:
         yield
     finally:
         done.set()
-        thread.join(timeout=2)
-        with suppress(OSError):
-            file.remove()
+        thread.join()
