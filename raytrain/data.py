@@ -13,9 +13,8 @@ from raytrain.models.shard import COLUMNS, Catalogue, Shard
 from raytrain.storage import Place, PlaceLike
 
 
-def read_catalogue(folder: Place, manifest: dict[str, Any], device: torch.device) -> Catalogue:
+def read_catalogue(folder: Place, manifest: dict[str, Any], items: pa.Table, device: torch.device) -> Catalogue:
     """From DATA or from a RUN, which keeps a copy of these files."""
-    items = (folder / "items.parquet").read_parquet(["key", "domain"])
     aspects = (folder / "lexicon" / "aspects.parquet").read_parquet(["domain", "similarity"])
     similarity = torch.tensor(aspects["similarity"].to_pylist(), device=device)
     return Catalogue(
@@ -41,7 +40,7 @@ class Data:
 
     @property
     def buckets(self) -> list[dict[str, int]]:
-        buckets: list[dict[str, int]] = self.manifest["buckets"]
+        buckets: list[dict[str, int]] = self.manifest["buckets_of_all_rows" if self.all_rows else "buckets"]
         return buckets
 
     @property
@@ -64,11 +63,24 @@ class Data:
             min(shares, key=lambda share: (sum(weights[b] for b in share), len(share))).append(bucket)
         return [sorted(share) for share in shares]
 
+    def _folders(self, usual: Place) -> list[Place]:
+        return [usual, self.place / "held-out"] if self.all_rows else [usual]
+
+    def items(self, columns: list[str] | None = None) -> pa.Table:
+        return pa.concat_tables(
+            (folder / "items.parquet").read_parquet(columns) for folder in self._folders(self.place)
+        )
+
     def shard(self, buckets: Sequence[int], lists: Sequence[str], device: torch.device) -> Shard:
-        tables = []
-        for bucket in buckets:
-            with (self.place / "shards" / f"bucket-{bucket:05}.arrow").open() as file:
-                schema = pa.ipc.open_file(file).schema
-                wanted = pa.ipc.IpcReadOptions(included_fields=[schema.get_field_index(c) for c in (*COLUMNS, *lists)])
-                tables.append(pa.ipc.open_file(file, options=wanted).read_all())
-        return Shard.of(pa.concat_tables(tables), read_catalogue(self.place, self.manifest, device))
+        def read(file: Place) -> pa.Table:
+            with file.open() as stream:
+                return pa.ipc.open_file(stream).read_all().select([*COLUMNS, *lists])
+
+        def bucket(number: int) -> pa.Table:
+            table = pa.concat_tables(
+                read(folder / f"bucket-{number:05}.arrow") for folder in self._folders(self.place / "shards")
+            )
+            return table.sort_by([("user_key", "ascending"), ("item", "ascending")]) if self.all_rows else table
+
+        catalogue = read_catalogue(self.place, self.manifest, self.items(["key", "domain"]), device)
+        return Shard.of(pa.concat_tables(map(bucket, buckets)), catalogue)

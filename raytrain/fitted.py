@@ -58,6 +58,10 @@ class Fitted:
         low, high = self.manifest["scales"][TARGET]
         return low, high
 
+    @property
+    def has_test_rows(self) -> bool:
+        return not self.manifest["all_rows"] and len(self.by_bucket("test", ["rating"])) > 0
+
     def by_bucket(self, folder: str, columns: list[str]) -> pa.Table:
         files = (self.place / folder / f"bucket-{bucket:05}.parquet" for bucket in range(self.manifest["buckets"]))
         return pa.concat_tables(file.read_parquet(columns) for file in files)
@@ -77,8 +81,8 @@ class Fitted:
 
     @cached_property
     def items(self) -> pa.Table:
-        """The id and domain of each row of the tables that are indexed by item."""
-        return (self.place / "items.parquet").read_parquet(["item", "domain"])
+        """The id, domain and key of each row of the tables that are indexed by item."""
+        return (self.place / "items.parquet").read_parquet()
 
     def user_rows(self, ids: pa.Array | pa.ChunkedArray) -> Tensor:
         """-1 for an id that the RUN doesn't have."""

@@ -1,6 +1,19 @@
-import pytest
+import subprocess
+import sys
 
+import pytest
+import torch
+
+import raytrain
 from raytrain import cluster
+from tests.support import reviews
+
+torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    """Once Ray is up every command runs on it, so the tests that ask for it come last."""
+    items.sort(key=lambda item: "ray_cluster" in getattr(item, "fixturenames", ()))
 
 
 @pytest.fixture(scope="session")
@@ -8,3 +21,40 @@ def ray_cluster():
     """A real, private Ray. It claims four CPUs so that three workers fit on a smaller machine."""
     with cluster.connect(cpus=4):
         yield
+
+
+@pytest.fixture(scope="session")
+def films(tmp_path_factory):
+    """DATA of one domain."""
+    return raytrain.prepare(reviews("films"), tmp_path_factory.mktemp("data") / "films", buckets=6).path
+
+
+@pytest.fixture(scope="session")
+def both(tmp_path_factory):
+    """DATA of two domains, with cold-start users."""
+    out = tmp_path_factory.mktemp("data") / "both"
+    return raytrain.prepare(reviews("films"), out, auxiliary=reviews("books"), split="cold", buckets=6).path
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """`trained(model, data)` is a RUN with the model's defaults, made once."""
+    runs = {}
+
+    def run(model, data):
+        if (model, data) not in runs:
+            runs[model, data] = raytrain.train(model, data, tmp_path_factory.mktemp("run") / model).run
+        return runs[model, data]
+
+    return run
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs the command line in a new process."""
+
+    def run(*arguments):
+        line = [sys.executable, "-m", "raytrain", *map(str, arguments)]
+        return subprocess.run(line, capture_output=True, text=True, cwd=tmp_path, check=False)
+
+    return run

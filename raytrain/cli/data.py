@@ -1,6 +1,6 @@
 """Commands that get reviews ready."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -53,4 +53,4 @@ def prepare(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Turn review files into DATA for training."""
-    print(raytrain.prepare(**locals() | {"auxiliary": auxiliary or ()}))
+    print(raytrain.prepare(**dict[str, Any](locals(), auxiliary=auxiliary or ())))

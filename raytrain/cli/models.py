@@ -42,7 +42,7 @@ def train(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Fit a model. Repeat the command to resume it."""
-    print(raytrain.train(**locals() | {"settings": _parsed(settings)}))
+    print(raytrain.train(**dict[str, Any](locals(), settings=_parsed(settings))))
 
 
 def evaluate(

@@ -30,6 +30,9 @@ class Estimate:
             return "within noise"
         return "better" if self.high < 0 else "worse"
 
+    def judged(self) -> str:
+        return f"{self.text('+')} {self.verdict}"
+
     def text(self, sign: str = "") -> str:
         bounds = "" if self.low is None else f" [{self.low:{sign}.4f}, {self.high:{sign}.4f}]"
         return f"{self.value:{sign}.4f}{bounds}"

@@ -88,7 +88,7 @@ class Evaluation:
     def __str__(self) -> str:
         overall = self.overall
         rows = [[self.model, overall.rmse.text(), overall.mae.text(), ""]] + [
-            [self._label(name), b.rmse.text(), b.mae.text(), f"{b.difference.text('+')} {b.difference.verdict}"]
+            [self._label(name), b.rmse.text(), b.mae.text(), b.difference.judged()]
             for name, b in overall.baselines.items()
         ]
         by_group = [

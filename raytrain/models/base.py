@@ -103,7 +103,7 @@ class Model(ABC, Generic[C]):
     @classmethod
     @abstractmethod
     def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        """The predicted ratings, not yet clipped. The shapes are (n) and (n) for pairs, or (a, 1) and (1, b) for all."""
+        """Ratings, not yet clipped. The shapes are (n) and (n) for pairs, or (a, 1) and (1, b) for a grid."""
 
     @classmethod
     @abstractmethod

@@ -70,8 +70,10 @@ def _propagate(shard: Shard, group: Group) -> Biases:
     user = Belief(torch.zeros_like(shard.rating), user_prior.expand(len(shard)))
     for _ in range(_ROUNDS):
         rating = (shard.rating - shard.by_domain(mean)) / spread
-        items, item = _update(evidence(rating, user, noise), shard.by_item, item_prior, group)
-        users, user = _update(evidence(rating, item, noise), shard.by_user, user_prior, Group())
+        messages = evidence(rating, user, noise)
+        items, item = _beliefs(group.sum(shard.by_item.sum(messages)), messages, shard.by_item, item_prior)
+        messages = evidence(rating, item, noise)
+        users, user = _beliefs(shard.sum_by_author(messages), messages, shard.by_user, user_prior)
         item_prior = _prior(items, item_prior, Group())
         user_prior = _prior(users, user_prior, group)
         error, doubt = rating - user.mean - item.mean, user.variance + item.variance
@@ -84,8 +86,7 @@ def _propagate(shard: Shard, group: Group) -> Biases:
     return Biases(mean, spread, noise, user_prior, item_prior, items, user, item)
 
 
-def _update(messages: Tensor, owner: Lookup, prior: Tensor, group: Group) -> tuple[Belief, Belief]:
-    sums = group.sum(owner.sum(messages))
+def _beliefs(sums: Tensor, messages: Tensor, owner: Lookup, prior: Tensor) -> tuple[Belief, Belief]:
     return Belief.of(sums, prior), Belief.of(owner(sums).sub_(messages), prior)
 
 
@@ -109,7 +110,7 @@ def transfer(shard: Shard, group: Group) -> Tensor:
     """
     biases, auxiliary = fit_biases(shard, group), shard.domain != TARGET
     rating = biases.standardised(shard)
-    sums = shard.by_user.sum(evidence(rating, biases.item_without, biases.noise) * auxiliary[:, None])
+    sums = shard.sum_by_author(evidence(rating, biases.item_without, biases.noise) * auxiliary[:, None])
     crossed = ~auxiliary & shard.by_user(sums[:, 0] > 0)
     bias = shard.by_user(Belief.of(sums, biases.user_prior).mean)[crossed]
     item = biases.item_without.mean[crossed]

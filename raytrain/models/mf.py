@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -23,7 +23,7 @@ _BLOCK = 1 << 14
 
 class MfConfig(ModelConfig):
     epochs: PositiveInt = 40
-    rank: PositiveInt = 8
+    rank: PositiveInt = Field(8, le=128)
     bayesian: bool = True  # Learn the penalties, starting from the two below.
     penalty: PositiveFloat = 5.0
     bias_penalty: PositiveFloat = 5.0

@@ -20,6 +20,7 @@ FEATURES = (
 )
 BIAS = FEATURES.index("bias")
 TEXT = slice(FEATURES.index("sentiment"), None)
+_COUNT = 2
 _PLAIN = 7  # Terms from here on are simply averaged.
 _SHRINK = 3.0  # Each average includes this many imagined, ordinary reviews.
 _SLOPE_PENALTY = 2.0
@@ -42,7 +43,7 @@ def terms(reviews: Shard, fitted: Tensors, partner: Belief, partner_count: Tenso
 def describe(sums: Tensor, prior: Tensor, noise: Tensor, usual: Tensor) -> Tensor:
     """FEATURES, from summed `terms`. `usual` is the mean of the terms over all reviews."""
     belief = Belief.of(sums, prior)
-    count, error, squares, cross, partner_squares = sums[:, 2:_PLAIN].T
+    count, error, squares, cross, partner_squares = sums[:, _COUNT:_PLAIN].T
     partner = sums[:, _PLAIN + 5]
     scatter = (squares - error * belief.mean).clamp(min=0)
     spread = ((scatter + _SHRINK * noise) / (count + _SHRINK)).sqrt()
@@ -77,11 +78,11 @@ class Profiles:
     def of(cls, shard: Shard, group: Group) -> "Profiles":
         biases = fit_biases(shard, group)
         fitted = biases.shared() | {"count": group.sum(shard.by_item.counts.clone())}
-        reviews = group.count(len(shard), shard.device)
         user_terms = terms(shard, fitted, biases.item_without, shard.by_item(fitted["count"]) - 1)
         item_terms = terms(shard, fitted, biases.user_without, shard.by_user(shard.by_user.counts) - 1)
-        user_sums, item_sums = shard.by_user.sum(user_terms), group.sum(shard.by_item.sum(item_terms))
-        user_usual, item_usual = (group.total(user_sums) / reviews).float(), item_sums.sum(0) / reviews
+        user_sums, item_sums = shard.sum_by_author(user_terms), group.sum(shard.by_item.sum(item_terms))
+        user_usual, item_usual = group.total(user_sums).float(), item_sums.sum(0)
+        user_usual, item_usual = user_usual / user_usual[_COUNT], item_usual / item_usual[_COUNT]
         return cls(
             Side(user_terms, user_sums, biases.user_prior, biases.noise, user_usual),
             Side(item_terms, item_sums, biases.item_prior, biases.noise, item_usual),

@@ -23,7 +23,7 @@ TARGET, AUXILIARY = 0, 1
 WORDS = ("words",)
 WORD_COUNTS = ("words", "word_counts")
 ASPECTS = ("aspects", "mentions", "sentiments")
-COLUMNS = ("user", "user_key", "item", "rating", "valid", "length", "sentiment")
+COLUMNS = ("user", "user_key", "item", "rating", "valid", "copy_of", "length", "sentiment")
 
 T = TypeVar("T")
 
@@ -65,6 +65,7 @@ class Shard:
     item: Tensor
     rating: Tensor
     valid: Tensor
+    copy_of: Tensor  # The same for a user's copies of one review under several variants of a product; otherwise 0.
     length: Tensor
     sentiment: Tensor
     lists: dict[str, pa.Array]  # Of all rows read; `rows` says which are this shard's.
@@ -94,6 +95,7 @@ class Shard:
             item=item,
             rating=(column("rating") - low[domain]) * stretch[domain] + catalogue.scale[0],
             valid=column("valid"),
+            copy_of=column("copy_of"),
             length=column("length"),
             sentiment=column("sentiment"),
             lists={name: _whole(table[name]) for name in table.column_names if name not in COLUMNS},
@@ -106,7 +108,7 @@ class Shard:
     def select(self, chosen: Tensor) -> "Shard":
         """The reviews that a mask or sorted indices pick, with all the users."""
         index = chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen
-        names = ("user", "item", "rating", "valid", "length", "sentiment")
+        names = ("user", "item", "rating", "valid", "copy_of", "length", "sentiment")
         columns = {name: getattr(self, name).index_select(0, index) for name in names}
         return replace(self, rows=self.rows[index.cpu().numpy()], **columns)
 
@@ -153,6 +155,23 @@ class Shard:
     def matrix(self) -> Sparse:
         """Users x items, with an entry for each review in this shard's order."""
         return Sparse.of(self.user, self.item, (self.n_users, self.catalogue.n_items))
+
+    @cached_property
+    def _copies(self) -> tuple[Tensor, Lookup, Tensor]:
+        """The rows that are copies, which review each is a copy of, and every row's share of its review."""
+        rows = self.copy_of.nonzero()[:, 0]
+        reviews, index = ((self.user[rows].long() << 32) + self.copy_of[rows]).unique(return_inverse=True)
+        review = Lookup(index, len(reviews))
+        return rows, review, torch.ones_like(self.rating).index_copy_(0, rows, 1 / review(review.counts))
+
+    def sum_by_author(self, terms: Tensor) -> Tensor:
+        """`by_user.sum`, counting a review once however many copies it has.
+
+        Each copy's row of `terms` is overwritten with their mean, so that subtracting it leaves all of them out.
+        """
+        rows, review, share = self._copies
+        terms[rows] = review(review.sum(terms[rows]) / review.counts[:, None])
+        return self.by_user.sum(terms, share)
 
     def users_table(self) -> pa.Table:
         """Each user's id, and the items that they reviewed."""

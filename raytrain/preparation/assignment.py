@@ -1,4 +1,4 @@
-"""Writing DATA/reviews, and telling each piece which of its rows are for training."""
+"""Writing DATA/reviews, and telling each piece the split of each of its rows."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,7 @@ from raytrain import keys
 from raytrain.preparation.digest import digest
 from raytrain.preparation.repeats import is_shared
 from raytrain.preparation.splits import Cuts
-from raytrain.preparation.work import SPLITS, TEST, TRAIN, VALID, Fold, Work, bucket_name
+from raytrain.preparation.work import SPLITS, TEST, TRAIN, Fold, Work, bucket_name
 from raytrain.runner import Runner
 from raytrain.storage import Place
 from raytrain.text import DOMAINS
@@ -18,14 +18,22 @@ from raytrain.text import DOMAINS
 @dataclass(frozen=True)
 class Assigned:
     totals: pl.DataFrame  # A row for each domain.
-    items: pl.DataFrame  # As in items.parquet.
+    all_items: pl.DataFrame
     digests: list[str]
+
+    def items(self, *, trained: bool = True) -> pl.DataFrame:
+        """As in items.parquet: those with a train or a valid row, or the others."""
+        return self.all_items.filter(trained=trained).drop("trained")
+
+
+def _distinct(items: pl.DataFrame) -> pl.DataFrame:
+    return items.group_by("key").agg(pl.first("item", "domain"), pl.any("trained")).select(items.columns)
 
 
 def assign(runner: Runner, work: Work, cuts: Cuts, result: Place) -> Assigned:
-    items, totals, digests = Fold(lambda rows: rows.unique("key")), [], []
+    items, totals, digests = Fold(_distinct), [], []
     for part in runner.map("Writing reviews", partial(_assign, work, cuts, result), range(work.buckets)):
-        items.add(part.items)
+        items.add(part.all_items)
         totals.append(part.totals)
         digests += part.digests
     work.discard("lined")
@@ -45,15 +53,14 @@ def _assign(work: Work, cuts: Cuts, result: Place, bucket: int) -> Assigned:
     )
     (result / "reviews" / f"{bucket_name(bucket)}.parquet").write_parquet(reviews.to_arrow())
 
-    kept = rows.filter(pl.col("split") != TEST).with_columns(valid=pl.col("split") == VALID)
-    work.save("kept", bucket, kept.select("user", "user_key", "item_key", "rating", "valid").to_arrow())
-    key = keys.mix(kept["user_key"].to_numpy(), kept["item_key"].to_numpy())
-    notices = kept.select("row", "domain", "rating", "valid", key=key).with_row_index("position")
-    work.send("notices", bucket, notices.to_arrow(), kept["piece"].to_numpy(), len(work.pieces))
+    work.save("assigned", bucket, rows.select("user", "user_key", "item_key", "rating", "split", "copy_of").to_arrow())
+    key = keys.mix(rows["user_key"].to_numpy(), rows["item_key"].to_numpy())
+    notices = rows.select("row", "domain", "rating", "split", key=key).with_row_index("position")
+    work.send("notices", bucket, notices.to_arrow(), rows["piece"].to_numpy(), len(work.pieces))
 
     return Assigned(
         _totals(rows),
-        kept.select("item", "domain", key="item_key").unique("key"),
+        _distinct(rows.select("item", "domain", key="item_key", trained=pl.col("split") != TEST)),
         [digest(rows.select("user_key", "item_key", "rating", "split", pl.col("time").fill_null(0)).to_arrow())],
     )
 

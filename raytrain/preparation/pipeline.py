@@ -19,7 +19,7 @@ from raytrain.preparation.domains import require_shared_users
 from raytrain.preparation.inputs import DomainInput, open_domains, recorded
 from raytrain.preparation.reading import DomainRead, read_inputs
 from raytrain.preparation.repeats import Merged, merge_repeats
-from raytrain.preparation.shards import write_shards
+from raytrain.preparation.shards import HELD_OUT, write_shards
 from raytrain.preparation.splits import line_up
 from raytrain.preparation.study import learn_lexicon
 from raytrain.preparation.summary import Summary
@@ -107,7 +107,8 @@ def _build(
         require_shared_users(merged)
     items = find_core(light, work, merged.items, config.core) if config.core else merged.items
     assigned = assign(light, work, line_up(light, work, config, items, read[0].has_text), result)
-    (result / "items.parquet").write_parquet(assigned.items.to_arrow())
+    (result / "items.parquet").write_parquet(assigned.items().to_arrow())
+    (result / HELD_OUT / "items.parquet").write_parquet(assigned.items(trained=False).to_arrow())
 
     totals = assigned.totals
     lexicon = learn_lexicon(runner, light, work, config, totals["training_size"].to_list())
@@ -119,7 +120,7 @@ def _build(
         for domain in range(len(domains))
     }
     counts = {DOMAINS[number]: _counts(number, domain, merged, assigned) for number, domain in enumerate(read)}
-    summary = Summary(out, counts, aspects, len(assigned.items), len(lexicon.vocabulary), totals["shared_users"][0])
+    summary = Summary(out, counts, aspects, len(assigned.items()), len(lexicon.vocabulary), totals["shared_users"][0])
     learnt = [digest(table) for table in (lexicon.vocabulary, lexicon.polarity, lexicon.aspects)]
     content = {
         "config": {**recorded(domains), **config.model_dump()},
@@ -130,6 +131,7 @@ def _build(
         "n_aspects": len(lexicon.aspects),
         "shared_users": summary.shared_users,
         "buckets": [shard.sizes for shard in shards],
+        "buckets_of_all_rows": [shard.all_sizes for shard in shards],
         "counts": counts,
     }
     folders.write_manifest(result, "data", content)
@@ -148,5 +150,5 @@ def _counts(domain: int, read: DomainRead, merged: Merged, assigned: Assigned) -
         "dropped": distinct - reviews,
         "reviews": reviews,
         **{name: totals[name] for name in ("train", "valid", "test", "copies", "users")},
-        "items": len(assigned.items.filter(domain=domain)),
+        "items": len(assigned.items().filter(domain=domain)),
     }

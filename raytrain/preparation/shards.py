@@ -8,17 +8,20 @@ import pyarrow as pa
 
 from raytrain.preparation.digest import digest
 from raytrain.preparation.study import load_piece
-from raytrain.preparation.work import Work, bucket_name, write_arrow
+from raytrain.preparation.work import TEST, VALID, Work, bucket_name, write_arrow
 from raytrain.runner import Runner
 from raytrain.storage import Place
 from raytrain.text import Lexicon
 from raytrain.text.ragged import Array
+
+HELD_OUT = "held-out"  # The test rows' shards, and the items that only they have. Read by `train --all-rows` alone.
 
 
 @dataclass(frozen=True)
 class Shard:
     bucket: int
     sizes: dict[str, int]
+    all_sizes: dict[str, int]  # With the test rows.
     aspect_reviews: Array
     digest: str
 
@@ -46,27 +49,32 @@ def _encode(work: Work, piece: int) -> None:
 
 
 def _write(work: Work, result: Place, n_aspects: int, bucket: int) -> Shard:
-    rows = work.load("kept", bucket)
+    rows = work.load("assigned", bucket)
     encoded = work.receive("encoded", range(len(work.pieces)), bucket)
     encoded = encoded.drop_columns(["position", "sender"]).take(np.argsort(encoded["position"].to_numpy()))
-    item_keys = (result / "items.parquet").read_parquet(["key"])["key"].to_numpy()
-    shard = pa.table(
+    known, others = ((f / "items.parquet").read_parquet(["key"])["key"].to_numpy() for f in (result, result / HELD_OUT))
+    item_key, split = rows["item_key"].to_numpy(), rows["split"].to_numpy()
+    item = np.searchsorted(known, item_key)
+    item = np.where(known.take(item, mode="clip") == item_key, item, len(known) + np.searchsorted(others, item_key))
+    everything = pa.table(
         {
             "user": rows["user"].cast(pa.large_string()),
             "user_key": rows["user_key"],
-            "item": np.searchsorted(item_keys, rows["item_key"].to_numpy()).astype(np.int32),
+            "item": item.astype(np.int32),
             "rating": rows["rating"].cast(pa.float32()),
-            "valid": rows["valid"],
+            "valid": split == VALID,
+            "copy_of": rows["copy_of"].cast(pa.int32()),
             **dict(zip(encoded.column_names, encoded.columns, strict=True)),
         }
     ).combine_chunks()
+    shard = everything.filter(split != TEST).combine_chunks()
     write_arrow(result / "shards" / f"{bucket_name(bucket)}.arrow", shard)
-    words, aspects = (shard[name].combine_chunks() for name in ("words", "aspects"))
-    sizes = {
-        "reviews": len(shard),
-        "users": len(shard["user_key"].unique()),
-        "words": len(words.flatten()),
-        "mentions": len(aspects.flatten()),
-    }
-    trained = aspects.filter(~shard["valid"].to_numpy()).flatten().to_numpy()
-    return Shard(bucket, sizes, np.bincount(trained, minlength=n_aspects), digest(shard.drop_columns("user")))
+    write_arrow(result / HELD_OUT / f"{bucket_name(bucket)}.arrow", everything.filter(split == TEST))
+    trained = shard["aspects"].combine_chunks().filter(~shard["valid"].to_numpy()).flatten().to_numpy()
+    aspect_reviews = np.bincount(trained, minlength=n_aspects)
+    return Shard(bucket, _sizes(shard), _sizes(everything), aspect_reviews, digest(shard.drop_columns("user")))
+
+
+def _sizes(shard: pa.Table) -> dict[str, int]:
+    words, mentions = (len(shard[name].combine_chunks().flatten()) for name in ("words", "aspects"))
+    return {"reviews": len(shard), "users": len(shard["user_key"].unique()), "words": words, "mentions": mentions}

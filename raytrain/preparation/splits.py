@@ -78,12 +78,14 @@ def _line_up(work: Work, config: PrepareConfig, has_text: bool, bucket: int) -> 
         unit, together = (keys.mix(users, rows[name].to_numpy()) for name in ("item_key", "original"))
     if config.split == "time":
         movable &= pl.col("written").is_not_null()
+    label = pl.col("original") % (2**31 - 1) + 1  # Tells one of a user's sets of copies from another.
     rows = rows.with_columns(
         movable=movable,
         moment=pl.col("written") if config.split == "time" else pl.lit(0, pl.Int64),
         draw=keys.uniform(together, config.seed, "split"),
         ticket=keys.draw(unit, config.seed, "sample"),
         copy=pl.col("original") != pl.col("item_key"),
+        copy_of=pl.when(pl.len().over("user_key", "original") > 1).then(label).otherwise(0).cast(pl.UInt32),
     )
     work.save("lined", bucket, rows.drop("original", "written", "ticket", "text_key", "aspects_key").to_arrow())
     candidates = rows.filter("movable").select("ticket", "moment", "draw").unique("ticket")

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from raytrain import keys
 from raytrain.preparation.config import PrepareConfig
-from raytrain.preparation.work import Fold, Work
+from raytrain.preparation.work import TRAIN, Fold, Work
 from raytrain.runner import Runner
 from raytrain.text import Corpus, Lexicon
 from raytrain.text.learning import Findings, assemble, study
@@ -39,14 +39,14 @@ def learn_lexicon(
 
 
 def load_piece(work: Work, piece: int) -> tuple[Corpus, pl.DataFrame]:
-    """A piece's text, and the buckets' notices of its train and valid rows."""
+    """A piece's text, and the buckets' notices of its rows."""
     notices = pl.DataFrame(work.receive("notices", range(work.buckets), piece)).rename({"sender": "bucket"})
     return Corpus.from_table(work.load("corpus", work.pieces[piece])), notices
 
 
 def _survey(work: Work, shares: Sequence[float], piece: int) -> tuple[int, int | None]:
     corpus, notices = load_piece(work, piece)
-    training = notices.filter(~pl.col("valid")).sort("row")
+    training = notices.filter(split=TRAIN).sort("row")
     counts = count_words(corpus.tokens.take(training["row"].to_numpy()))
     work.send("words", piece, counts.to_arrow(), (counts["word"].hash() % work.buckets).to_numpy(), work.buckets)
     if training.is_empty():

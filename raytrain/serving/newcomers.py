@@ -63,7 +63,7 @@ def _latest(table: pa.Table) -> pa.Table:
 
 def _shard(fitted: Fitted, table: pa.Table) -> Shard:
     catalogue, lexicon = (
-        read_catalogue(fitted.place, fitted.manifest, torch.device("cpu")),
+        read_catalogue(fitted.place, fitted.manifest, fitted.items, torch.device("cpu")),
         Lexicon.load(fitted.place / "lexicon"),
     )
     domains, parts = catalogue.item_domain.numpy()[table["row"].to_numpy()], []
@@ -74,6 +74,8 @@ def _shard(fitted: Fitted, table: pa.Table) -> Shard:
             raise RaytrainError(f"a review has the rating {off[0]:g}, but the run's scale is {low:g} to {high:g}")
         text = lexicon.encode_reviews(own, domain)
         columns = {name: own[name] for name in ("user", "user_key", "rating")} | {"item": own["row"]}
-        columns |= {"valid": np.zeros(len(own), dtype=bool)} | dict(zip(text.column_names, text.columns, strict=True))
+        columns |= {"valid": np.zeros(len(own), dtype=bool), "copy_of": np.zeros(len(own), dtype=np.int32)} | dict(
+            zip(text.column_names, text.columns, strict=True)
+        )
         parts.append(pa.table(columns).select([*COLUMNS, *fitted.model.lists]))
     return Shard.of(pa.concat_tables(parts).sort_by([("user_key", "ascending"), ("item", "ascending")]), catalogue)

@@ -121,10 +121,11 @@ class Lookup:
     def __call__(self, table: Tensor) -> Tensor:
         return _Gather.apply(self, table) if table.requires_grad else table.index_select(0, self.index)
 
-    def sum(self, values: Tensor) -> Tensor:
+    def sum(self, values: Tensor, weights: Tensor | None = None) -> Tensor:
         if values.ndim == 1:
-            return self._members.multiply(None, values[:, None])[:, 0]
-        return self._members.multiply(None, values)
+            return self.sum(values[:, None], weights)[:, 0]
+        members = self._members
+        return members.multiply(None if weights is None else weights.index_select(0, members.columns), values)
 
 
 def offsets_of(lengths: Tensor) -> Tensor:

@@ -127,7 +127,8 @@ def run_trials(
     if (first := next(configs, None)) is None:
         return
     spec, plan = context.spec, context.plan
-    scheduler = spec.scheduler and _Halving(spec.scheduler, context, ledger)
+    scheduler = _Halving(spec.scheduler, context, ledger) if spec.scheduler else None
+    most: int | None
     if plan.workers > 1:  # Its workers bring their own resources: a waiting trial must not hold any that they need.
         resources, most = {"node:__internal_head__": 0.001}, min(slots, spec.concurrency or slots)
     else:

@@ -68,7 +68,7 @@ class Rounds:
         return ledger
 
     def crown(self, ledger: Ledger) -> list[dict[str, Any]]:
-        """Train the winners into the result. Errors on different data don't compare, so `best` is the last variant's."""
+        """Train the winners into the result. Errors on different data don't compare: `best` is the last variant's."""
         context, spec, won = self.context, self.context.spec, ledger.winners()
         if not won:
             self.draft.work.remove()

@@ -66,10 +66,8 @@ class Entry(Settings):
 
     def read(self, key: str, value: Any) -> Any:
         """`value` as the model's config holds it: YAML takes 1e-3 for text."""
-        field = model_class(self.model).Config.model_fields[key]
-        return TypeAdapter(field.annotation).dump_python(
-            TypeAdapter(field.annotation).validate_python(value), mode="json"
-        )
+        kind: Any = model_class(self.model).Config.model_fields[key].annotation
+        return TypeAdapter(kind).dump_python(TypeAdapter(kind).validate_python(value), mode="json")
 
     @property
     def is_listed(self) -> bool:
@@ -93,7 +91,7 @@ class Entry(Settings):
         """Of a listed search, each with a value for every key of the space, and without repeats."""
         lists = self._lists()
         if self.search == "one-at-a-time":
-            changes = [{}] + [{key: value} for key, values in lists.items() for value in values]
+            changes: list[dict[str, Any]] = [{}] + [{key: value} for key, values in lists.items() for value in values]
         else:
             changes = [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
         points = [self.config(change).model_dump(mode="json", include=set(lists)) for change in changes]

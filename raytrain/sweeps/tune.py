@@ -39,7 +39,8 @@ class Tuned:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
         rows = [[w["label"], w["variant"], w["valid_rmse"], describe(w["settings"])] for w in self.winners]
         winners = table(["model", "data", "validation RMSE", "best settings"], rows)
-        return f"{sum(self.statuses.values()):,} trials: {counts}\n\n{winners}\n\n{self.best} is a run of {self.best_label}"
+        total = sum(self.statuses.values())
+        return f"{total:,} trials: {counts}\n\n{winners}\n\n{self.best} is a run of {self.best_label}"
 
 
 def describe(settings: Mapping[str, Any]) -> str:

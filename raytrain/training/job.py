@@ -101,12 +101,14 @@ class Job:
             name = f"bucket-{bucket:05}.parquet"
             (run / "users" / name).write_parquet(users.slice(start, count))
             start += count
+            if self.data.all_rows:
+                continue
             reviews = (self.data.place / "reviews" / name).read_parquet(["user", "item", "rating", "split"])
             (run / "test" / name).write_parquet(reviews.filter(pc.field("split") == "test").drop_columns("split"))
 
     def _write_rest(self, run: Place, history: list[Epoch], facts: dict[str, Any]) -> None:
         data = self.data
-        (data.place / "items.parquet").copy_to(run / "items.parquet")
+        (run / "items.parquet").write_parquet(data.items())
         (data.place / "lexicon").copy_to(run / "lexicon")
         (run / "history.parquet").write_parquet(pa.Table.from_pylist(history))
         write_curves(run / "tensorboard", history)

@@ -1,6 +1,5 @@
 """The users' and the items' rating auto-encoders, and a rating predicted from their two codes."""
 
-from abc import abstractmethod
 from typing import TypeVar
 
 import torch
@@ -9,7 +8,8 @@ from torch import Tensor
 from raytrain.models.aae_rs import network
 from raytrain.models.aae_rs.config import AutoencoderConfig
 from raytrain.models.aae_rs.inputs import Inputs, Step, of_new_users
-from raytrain.models.base import Model, Setup, Tensors, Weights
+from raytrain.models.base import Model, Setup, Tensors, Weights, dot
+from raytrain.models.leaveout import regress
 from raytrain.models.batches import batches, shuffled
 from raytrain.models.parameters import Parameters, Rule
 from raytrain.models.shard import Shard
@@ -22,34 +22,43 @@ class Autoencoders(Model[C]):
         super().__init__(config, setup)
         shard, group = self.shard, self.group
         dealt = batches(shard, config, group, self.seed)
-        key = self.seed, len(dealt), config.leave_out, config.residuals, config.profiles, config.text
+        key = self.seed, len(dealt), config.leave_out, config.residuals, bool(config.profile_units), config.text
         self.inputs = shard.remember("encoders", key, lambda: Inputs(config, shard, group, dealt))
         self.n_reviews, self.steps_done = sum(batch.size for batch in dealt), 0
         self.weights = weights = Parameters(config.optimizer, group, self.seed, shard.device)
         self.start = 0.01 if config.residuals else 0.1  # The deviation of a table's first values.
         self.tables: tuple[str, ...] = ()
         self.layers = self.add_head()
+        self.trust = torch.ones((), device=shard.device)
         # The user auto-encoder's weights are indexed by item, and the item auto-encoder's by user.
         for side, keys in (("user", shard.catalogue.item_keys), ("item", shard.user_keys)):
             self.tables += weights.add_table(
                 f"{side}.encoder", keys, config.hidden, self.start, per_user=side == "item"
             )
             self.layers += weights.add_table(
-                f"{side}.decoder", keys, config.hidden + 1, self.start, per_user=side == "item"
+                f"{side}.decoder", keys, config.width + 1, self.start, per_user=side == "item"
             )
-            self.layers += weights.add(f"{side}.bias", torch.zeros(config.hidden))
+            self.layers += weights.add(f"{side}.bias", torch.zeros(config.width))
             if (profile := self.inputs.whole[side].profile) is not None:
-                self.layers += weights.add_matrix(f"{side}.profile", profile.shape[1], config.hidden, 0.2)
+                self.layers += weights.add_matrix(f"{side}.profile", profile.shape[1], config.profile_units, 0.2)
         if config.averaged_steps > 1:
             weights.keep_average([name for name in self.tables + self.layers if "decoder" not in name])
 
-    @abstractmethod
     def add_head(self) -> tuple[str, ...]:
-        """Add the parameters that `rate` reads, with names that begin with "head"."""
+        """Add the parameters that `head` reads, with names that begin with "head"."""
+        return ()
 
     @classmethod
-    @abstractmethod
-    def rate(cls, config: C, weights: Tensors, user_code: Tensor, item_code: Tensor) -> Tensor: ...
+    def head(cls, config: C, weights: Tensors, user_code: Tensor, item_code: Tensor) -> Tensor | float:
+        return 0.0
+
+    @classmethod
+    def rate(cls, config: C, weights: Tensors, user_code: Tensor, item_code: Tensor, trust: Tensor | float) -> Tensor:
+        head = cls.head(config, weights, user_code, item_code)
+        if not config.product:
+            return torch.as_tensor(head)
+        # Centred, so that the tables can speak only of pairs: as a second set of biases they would overfit at once.
+        return dot(user_code[..., : config.hidden] - 0.5, item_code[..., : config.hidden] - 0.5) * (4 * trust) + head
 
     def fuse(self, step: Step, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
         """Whatever else a step does first. Returns what that adds to the auto-encoders' loss."""
@@ -63,12 +72,24 @@ class Autoencoders(Model[C]):
         steps = self.inputs.steps
         losses = [self.step(steps[index]) for index in shuffled(len(steps), self.seed, number)]
         means = self.group.sum(torch.stack([torch.stack(list(step.values())) for step in losses]).mean(0))
+        if self.config.product and self.group.count(len(self.valid), self.valid.device):
+            self._weigh_product()
         return dict(zip(losses[0], means.tolist(), strict=True))
+
+    def _weigh_product(self) -> None:
+        """On sparse data the tables soon fit noise. The validation rows say how far to trust them."""
+        weights, valid = self.export(), self.valid
+        without, full = (
+            self.score(self.config, weights | Weights(shared={"trust": torch.tensor(trust)}), valid.user, valid.item)
+            for trust in (0.0, 1.0)
+        )
+        inputs, outputs = (full - without)[:, None] / weights["unit"], (valid.rating - without) / weights["unit"]
+        self.trust = regress(inputs, outputs, [0.0], 3.0, self.group)[0].clamp(0, 1)
 
     def step(self, step: Step) -> Tensors:
         config, weights, reviews, size = self.config, self.weights, step.batch.reviews, step.batch.size
         user_code, item_code = self._encode(step, "user"), self._encode(step, "item")
-        error = self.rate(config, weights, user_code, item_code) - step.target
+        error = self.rate(config, weights, user_code, item_code, 1.0) - step.target
         # Equations 5 and 6 are sums over reviews, so a batch estimates them without bias.
         user_loss = network.rating_reconstruction(user_code, reviews.by_item(weights["user.decoder"]), step.level)
         item_loss = network.rating_reconstruction(item_code, reviews.by_user(weights["item.decoder"]), step.level)
@@ -110,11 +131,12 @@ class Autoencoders(Model[C]):
         return network.encode_ratings(self.weights, side, sums, reading)
 
     def state(self) -> Weights:
-        return self.weights.state() | Weights(shared={"steps_done": torch.tensor(self.steps_done)})
+        return self.weights.state() | Weights(shared={"steps_done": torch.tensor(self.steps_done), "trust": self.trust})
 
     def restore(self, state: Weights) -> None:
         self.weights.restore(state)
         self.steps_done = int(state["steps_done"])
+        self.trust = state["trust"]
 
     def export(self) -> Weights:
         weights = self.weights.detached("user", "item", "head") | self.weights.average
@@ -125,12 +147,14 @@ class Autoencoders(Model[C]):
         kept = {name: t for name, t in weights.items() if name.startswith(("head", "user")) and "decoder" not in name}
         return Weights(
             {"user_code": user_code, "user_offset": self.inputs.user_offset},
-            self.inputs.shared | kept | {"item_code": item_code},
+            self.inputs.shared | kept | {"item_code": item_code, "trust": self.trust},
         )
 
     @classmethod
     def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        rated = cls.rate(config, weights.shared, weights["user_code"][users], weights["item_code"][items])
+        rated = cls.rate(
+            config, weights.shared, weights["user_code"][users], weights["item_code"][items], weights["trust"]
+        )
         return weights["user_offset"][users] + weights["item_offset"][items] + weights["unit"] * rated
 
     @classmethod

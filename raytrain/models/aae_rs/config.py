@@ -1,6 +1,6 @@
 from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from raytrain.models.batches import BatchedConfig
 from raytrain.models.parameters import Optimizer
@@ -11,25 +11,31 @@ class AutoencoderConfig(BatchedConfig):
 
     epochs: PositiveInt = 40
     patience: PositiveInt | None = 8
-    hidden: PositiveInt = 20
+    hidden: PositiveInt = 12  # Units that read the rating vector.
 
     lambda2: NonNegativeFloat = 0.0001  # L2.
     lambda3: NonNegativeFloat = 0.001  # Reconstruction.
     lambda5: NonNegativeFloat = 1.0  # Rating prediction.
     # Beside lambda2, and against the sum of the squared errors, so that they fade as the data grows.
-    table_penalty: NonNegativeFloat = 10.0  # On the encoders' weights by user and by item.
+    table_penalty: NonNegativeFloat = 2.0  # On the encoders' weights by user and by item.
     layer_penalty: NonNegativeFloat = 10.0
 
     optimizer: Optimizer = "adam"
     learning_rate: PositiveFloat = 0.01
-    table_rate: PositiveFloat | None = None  # None: the same as learning_rate.
+    table_rate: PositiveFloat | None = 0.03  # None: the same as learning_rate.
     halving_steps: PositiveInt | None = 100  # The rates fall as 1 / (1 + step / halving_steps).
     averaged_steps: PositiveInt = 16  # Predictions use a running average of the weights over about this many steps.
 
     leave_out: bool = True  # The rating to predict is taken out of the encoders' inputs.
     residuals: bool = True  # The encoders read, and the head predicts, what leave-out biases miss.
-    profiles: bool = True  # The encoders also read summaries of a rating vector, by weights that all share.
+    profile_units: NonNegativeInt = 16  # Further units, which read summaries of the vector by weights that all share.
+    product: bool = True  # The prediction includes the centred dot product of the `hidden` units.
     text: bool = True
+
+    @property
+    def width(self) -> int:
+        """Of a code."""
+        return self.hidden + self.profile_units
 
 
 class AaeRsConfig(AutoencoderConfig):
@@ -48,6 +54,7 @@ PAPER: dict[str, Any] = {
     "patience": None,
     "final_epochs": 0,
     "max_steps": None,
+    "hidden": 20,
     "head_hidden": 10,
     "lambda1": 0.0001,
     "lambda2": 0.0001,
@@ -59,11 +66,13 @@ PAPER: dict[str, Any] = {
     "optimizer": "sgd",
     "learning_rate": 1.0,
     "discriminator_rate": 0.5,
+    "table_rate": None,
     "table_penalty": 0.0,
     "layer_penalty": 0.0,
     "halving_steps": None,
     "averaged_steps": 1,
     "leave_out": False,
     "residuals": False,
-    "profiles": False,
+    "profile_units": 0,
+    "product": False,
 }

@@ -49,7 +49,7 @@ def _scale(config: AutoencoderConfig, count: Tensor) -> Tensor | None:
 
 def _profile(config: AutoencoderConfig, described: Tensor, standard: Tensor) -> Tensor | None:
     used = slice(None if config.text else profiles.TEXT.start)
-    return profiles.standardise(described, standard)[:, used] if config.profiles else None
+    return profiles.standardise(described, standard)[:, used] if config.profile_units else None
 
 
 class Inputs:
@@ -60,7 +60,7 @@ class Inputs:
         counts = {"user": shard.by_user.counts, "item": group.sum(shard.by_item.counts.clone())}
         self.n_users, self.n_items = int(group.total(counts["user"] > 0)), int((counts["item"] > 0).sum())
         self.shared: Tensors = {}
-        summary = profiles.Profiles.of(shard, group) if config.residuals or config.profiles else None
+        summary = profiles.Profiles.of(shard, group) if config.residuals or config.profile_units else None
         if summary:
             self.shared |= summary.fitted
 
@@ -81,6 +81,8 @@ class Inputs:
             target = (shard.rating - shard.by_domain(mean)) / unit
             self.shared |= {"unit": unit, "item_offset": mean[domain]}
         self.user_offset = _user_offset(config, summary.users if summary else None, shard, self.shared)
+        if config.leave_out:  # A review's copies would give its rating away.
+            entries["user"] = entries["user"] * (shard.copy_of == 0)
         self.vectors: dict[str, Sparse] = {
             "user": shard.matrix.holding(entries["user"]),
             "item": shard.matrix.holding(entries["item"]).T,
@@ -90,7 +92,7 @@ class Inputs:
         readings = {}
         for name, owner in (("user", shard.by_user), ("item", shard.by_item)):
             whole_profile = row_profile = None
-            if summary and config.profiles:
+            if summary and config.profile_units:
                 side = summary.users if name == "user" else summary.items
                 rows = side.describe(owner(side.sums).sub_(side.terms, alpha=int(config.leave_out)))
                 self.shared[f"{name}_standard"] = standard = profiles.standardiser(rows, group)
@@ -113,11 +115,13 @@ def _user_offset(config: AutoencoderConfig, side: profiles.Side | None, reviews:
 
 def of_new_users(config: AutoencoderConfig, weights: Weights, reviews: Shard) -> tuple[Sparse, Reading, Tensor]:
     """Their rating vectors, their reading and their offsets."""
-    side = profiles.of_new_users(reviews, weights) if config.residuals or config.profiles else None
+    side = profiles.of_new_users(reviews, weights) if config.residuals or config.profile_units else None
     if config.residuals:
         entries = (reviews.rating - reviews.by_item(weights["item_offset"])) / weights["unit"]
     else:
         entries = level(reviews)
-    profile = _profile(config, side.describe(side.sums), weights["user_standard"]) if side and config.profiles else None
+    profile = (
+        _profile(config, side.describe(side.sums), weights["user_standard"]) if side and config.profile_units else None
+    )
     reading = Reading(_scale(config, reviews.by_user.counts), profile)
     return reviews.matrix.holding(entries), reading, _user_offset(config, side, reviews, weights.shared)

@@ -16,6 +16,11 @@ from raytrain.models.shard import WORDS
 _NOISE_ROWS = 1 << 12
 
 
+def _skipped(config: AaeRsConfig) -> int:
+    """The units that reach the prediction through the product alone."""
+    return config.hidden if config.product and config.profile_units else 0
+
+
 class AaeRs(Autoencoders[AaeRsConfig]):
     Config = AaeRsConfig
     presets: ClassVar = {"paper": PAPER}
@@ -23,7 +28,7 @@ class AaeRs(Autoencoders[AaeRsConfig]):
 
     def __init__(self, config: AaeRsConfig, setup: Setup) -> None:
         super().__init__(config, setup)
-        weights, width = self.weights, config.hidden
+        weights, width = self.weights, config.width
         n_words = self.shard.catalogue.n_words if config.text else 0
         self.reads_text = n_words > 0
         self.review_side = (
@@ -37,12 +42,14 @@ class AaeRs(Autoencoders[AaeRsConfig]):
         self.noise = noise.to(self.shard.device) * (config.lambda1 if config.noise is None else config.noise)
 
     def add_head(self) -> tuple[str, ...]:
-        first = self.weights.add_layer("head.1", self.config.hidden, self.config.head_hidden)
+        first = self.weights.add_layer("head.1", self.config.width - _skipped(self.config), self.config.head_hidden)
         return first + self.weights.add_layer("head.2", self.config.head_hidden, 1, gain=0.1)
 
     @classmethod
-    def rate(cls, config: AaeRsConfig, weights: Tensors, user_code: Tensor, item_code: Tensor) -> Tensor:
-        return network.rate(weights, user_code * item_code, config.residuals)
+    def head(cls, config: AaeRsConfig, weights: Tensors, user_code: Tensor, item_code: Tensor) -> Tensor:
+        return network.rate(
+            weights, user_code[..., _skipped(config) :] * item_code[..., _skipped(config) :], config.residuals
+        )
 
     def fuse(self, step: Step, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
         """Update D, then the review auto-encoder; the rating side follows, and sees both as they now are."""

@@ -12,10 +12,10 @@ from raytrain.sparse import Sparse
 
 def encode_ratings(weights: Tensors, side: str, sums: Tensor, reading: Reading) -> Tensor:
     """Equations 3 and 4. `sums` is the rating vectors times the encoder's table."""
-    shift = weights[f"{side}.bias"]
+    inputs = sums if reading.scale is None else sums * reading.scale
     if reading.profile is not None:
-        shift = torch.addmm(shift, reading.profile, weights[f"{side}.profile"])
-    return (sums + shift if reading.scale is None else torch.addcmul(shift, sums, reading.scale)).sigmoid_()
+        inputs = torch.cat([inputs, reading.profile @ weights[f"{side}.profile"]], 1)
+    return (inputs + weights[f"{side}.bias"]).sigmoid_()
 
 
 def encode_reviews(weights: Tensors, words: Sparse) -> Tensor:

@@ -7,8 +7,8 @@ from raytrain.models.base import ModelConfig
 
 class RbJtfConfig(ModelConfig):
     epochs: PositiveInt = 40
-    rank: NonNegativeInt = 6
-    concern_rank: PositiveInt = 3
+    rank: NonNegativeInt = Field(6, le=64)
+    concern_rank: PositiveInt = Field(6, le=64)
     solver: Literal["block", "cg"] = "block"
     biases: bool = True
     bayesian: bool = True  # Learn the penalties of users and items, starting from `penalty`.

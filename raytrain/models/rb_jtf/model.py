@@ -80,7 +80,9 @@ class RbJtf(Model[RbJtfConfig]):
         if config.biases:
             centre[:, ASPECT_BIAS] = start[:, ASPECT_BIAS] = 0
             start[:, :ASPECT_BIAS] = 1
-        penalty = torch.full_like(centre, config.aspect_penalty or config.penalty)
+        if name == "concern":  # Users differ in which aspects they care about, more than in how much they say.
+            start[:, first:] = (start[:, first:] - 1) / 0.3
+        penalty = torch.full_like(centre, (name == "rating" and config.aspect_penalty) or config.penalty)
         if config.bayesian and name == "rating":
             # A learnt prior and a free aspect row could trade a component's scale for ever; "overall" fixes it.
             penalty[len(shard.catalogue.aspect_domain) :] = _PINNED
@@ -93,7 +95,7 @@ class RbJtf(Model[RbJtfConfig]):
         similarity = torch.zeros(n_aspects, n_aspects, device=self.shard.device)
         across = catalogue.aspect_domain[:, None] != catalogue.aspect_domain
         similarity[:mined, :mined] = (catalogue.aspect_similarity + catalogue.aspect_similarity.T) / 2 * across
-        similarity[mined:, mined:] = 1  # The two "overall" aspects.
+        similarity[mined:, mined:] = self.config.overall_share > 0  # The two "overall" aspects.
         return self.config.pull * (similarity.sum(1).diag() - similarity)
 
     def epoch(self, number: int) -> dict[str, float]:

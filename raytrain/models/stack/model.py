@@ -41,7 +41,7 @@ def _gates(user: Tensor, item: Tensor) -> Tensor:
 
 def _in_auxiliary(side: profiles.Side, reviews: Shard) -> Tensor:
     auxiliary = reviews.domain != TARGET
-    return reviews.select(auxiliary).by_user.sum(side.terms[auxiliary])
+    return reviews.select(auxiliary).sum_by_author(side.terms[auxiliary])
 
 
 def _user_rows(config: StackConfig, side: profiles.Side, reviews: Shard) -> Tensors:

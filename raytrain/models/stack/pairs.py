@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raytrain.keys import draw
+from raytrain.keys import draw, mix
 from raytrain.models.base import Setup, Tensors, Weights
 from raytrain.models.group import Group
 from raytrain.models.leaveout import fit_biases
@@ -75,7 +75,10 @@ class Folds:
     def features(self, rows: Tensor, as_cold: Tensor) -> Tensor:
         """For these reviews, each from a fit without it. Where `as_cold`, the user's other target reviews go too."""
         config, shard, auxiliary = self.config, self.shard, self.shard.domain != TARGET
-        fold = torch.from_numpy((draw(shard.keys, self.seed, "fold") % np.uint64(config.folds)).astype(np.uint8)).to(
+        author = shard.user_keys[shard.user.cpu().numpy()]
+        copy_of = shard.copy_of.cpu().numpy().astype(np.uint64)
+        keys = np.where(copy_of > 0, mix(author, copy_of), shard.keys)  # Copies of a review share a fold.
+        fold = torch.from_numpy((draw(keys, self.seed, "fold") % np.uint64(config.folds)).astype(np.uint8)).to(
             shard.device
         )
         elsewhere = shard.select(auxiliary)
