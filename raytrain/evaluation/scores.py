@@ -44,7 +44,7 @@ class Scores:
         if len(fitted.manifest["scales"]) > 1:
             groups |= {"warm": activity > 0, "cold": activity == 0}
             names.insert(0, "item_biases")
-        baselines = {"mean": weights["biases/mean"][items]} | {
+        baselines = {"mean": weights["biases/domain_mean"].expand(len(items))} | {
             name: predict(Bias, BiasConfig(), weights.part(name), users, items, fitted.scale) for name in names
         }
         return cls(

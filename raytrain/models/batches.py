@@ -9,7 +9,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from raytrain.keys import draw
+from raytrain.keys import Keys, draw
 from raytrain.models.base import ModelConfig
 from raytrain.models.group import Group
 from raytrain.models.parameters import generator
@@ -27,7 +27,20 @@ class BatchedConfig(ModelConfig):
 class Batch:
     reviews: Shard  # This worker's part.
     rows: Tensor  # Their places in the worker's shard.
-    size: int  # Over all workers.
+    keys: Keys
+    size: float  # Over all workers.
+
+    def sample(self, most: int | None, turn: int) -> "Batch":
+        """Itself or, if it has more than `most` reviews, a part whose `rows` are places in it. The parts take turns."""
+        parts = min(math.ceil(self.size / most), 1 << 10) if most else 1
+        if parts == 1:
+            return self
+        rows = np.flatnonzero(
+            self.keys % np.uint64(parts) == turn % parts
+        )  # On the host: a GPU need not be waited for.
+        return Batch(
+            self.reviews.select(rows), torch.from_numpy(rows).to(self.rows.device), self.keys[rows], self.size / parts
+        )
 
     @cached_property
     def words(self) -> Sparse:
@@ -36,7 +49,7 @@ class Batch:
     @cached_property
     def bits(self) -> Tensor:
         """Sixteen random bits for each review."""
-        return torch.from_numpy((self.reviews.keys >> np.uint64(48)).astype(np.int32)).to(self.rows.device)
+        return torch.from_numpy((self.keys >> np.uint64(48)).astype(np.int32)).to(self.rows.device)
 
 
 def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> list[Batch]:
@@ -48,8 +61,12 @@ def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> lis
         number = (draw(shard.keys, seed, "batch") % np.uint64(count)).astype(np.min_scalar_type(count))
         own = torch.from_numpy(np.bincount(number, minlength=count))
         sizes = group.sum(own.to(shard.device, copy=True)).tolist()
-        parts = torch.from_numpy(number.argsort(kind="stable")).to(shard.device).split(own.tolist())
-        return [Batch(shard.select(rows), rows, size) for rows, size in zip(parts, sizes, strict=True) if size]
+        parts = np.split(number.argsort(kind="stable"), own.cumsum(0)[:-1].tolist())
+        return [
+            Batch(shard.select(rows), torch.from_numpy(rows).to(shard.device), shard.keys[rows], size)
+            for rows, size in zip(parts, sizes, strict=True)
+            if size
+        ]
 
     return shard.remember("batches", (seed, count), deal)
 

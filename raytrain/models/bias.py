@@ -5,9 +5,9 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from raytrain.models.base import Model, ModelConfig, Setup, Tensors, Weights, moments
-from raytrain.models.shard import Shard
+from raytrain.models.shard import TARGET, Shard
 
-PENALTIES = (1.0, 2.0, 4.0, 8.0, 16.0, 40.0)
+PENALTIES = (1.0, 2.0, 3.5, 6.0, 10.0, 20.0, 50.0)
 
 
 class BiasConfig(ModelConfig):
@@ -18,7 +18,7 @@ class BiasConfig(ModelConfig):
 
 
 class Bias(Model[BiasConfig]):
-    """Every candidate pair of penalties is a column of the same two sparse products."""
+    """Every candidate, such as a pair of penalties, is a column of the same two sparse products."""
 
     Config = BiasConfig
 
@@ -27,19 +27,25 @@ class Bias(Model[BiasConfig]):
         shard = self.shard
         for_users = [config.user_penalty] if config.user_penalty else PENALTIES if config.user_biases else [1.0]
         for_items = [config.item_penalty] if config.item_penalty else PENALTIES
-        self.penalties = torch.tensor([(u, i) for u in for_users for i in for_items], device=shard.device)
-        self.choice = torch.tensor(len(self.penalties) // 2, device=shard.device)
-        self.mean = moments(shard, self.group)[0][shard.catalogue.item_domain]
-        centred = shard.rating - shard.by_item(self.mean)
-        self.user_sum = shard.by_user.sum(centred)[:, None]
-        self.item_sum, self.item_count = self.group.sum(torch.stack([shard.by_item.sum(centred), shard.by_item.counts]))
+        pooling = range(shard.catalogue.n_domains)  # Two domains may keep their own means, or share one.
+        candidates = torch.tensor(
+            [(u, i, p) for p in pooling for u in for_users for i in for_items], device=shard.device
+        )
+        self.penalties, pooled = candidates[:, :2], candidates[:, 2] > 0
+        self.choice = torch.tensor(len(for_users) * len(for_items) // 2, device=shard.device)
+        own, counts = moments(shard, self.group)[0], self.group.sum(shard.by_domain.counts.clone())
+        self.means = torch.where(pooled, own.dot(counts) / counts.sum(), own[:, None])  # Domains x candidates.
+        in_domain = torch.eye(len(own), device=shard.device)[shard.domain]
+        self.user_sum = shard.by_user.sum(shard.rating)[:, None] - shard.by_user.sum(in_domain) @ self.means
+        item_sum, self.item_count = self.group.sum(torch.stack([shard.by_item.sum(shard.rating), shard.by_item.counts]))
+        self.item_sum = item_sum[:, None] - self.item_count[:, None] * self.means[shard.catalogue.item_domain]
         self.user_bias = torch.zeros(shard.n_users, len(self.penalties), device=shard.device)
         self.item_bias = torch.zeros(shard.catalogue.n_items, len(self.penalties), device=shard.device)
 
     def epoch(self, number: int) -> dict[str, float]:
         shard, (user_penalty, item_penalty) = self.shard, self.penalties.T
         explained = self.group.sum(shard.matrix.T @ self.user_bias)
-        self.item_bias = (self.item_sum[:, None] - explained) / (self.item_count[:, None] + item_penalty)
+        self.item_bias = (self.item_sum - explained) / (self.item_count[:, None] + item_penalty)
         if self.config.user_biases:
             explained = shard.matrix @ self.item_bias
             self.user_bias = (self.user_sum - explained) / (shard.by_user.counts[:, None] + user_penalty)
@@ -50,7 +56,7 @@ class Bias(Model[BiasConfig]):
 
     def _validation_errors(self) -> Tensor:
         valid, errors = self.valid, torch.zeros(len(self.penalties), dtype=torch.float64, device=self.shard.device)
-        item_part = self.mean[:, None] + self.item_bias
+        item_part = self.means[TARGET] + self.item_bias
         for user, item, rating in zip(*(c.split(1 << 14) for c in (valid.user, valid.item, valid.rating)), strict=True):
             scores = self.user_bias.index_select(0, user).add_(item_part.index_select(0, item))
             errors += scores.clamp_(*valid.catalogue.scale).sub_(rating[:, None]).square_().sum(0)
@@ -64,7 +70,8 @@ class Bias(Model[BiasConfig]):
 
     def export(self) -> Weights:
         shared = {
-            "mean": self.mean,
+            "mean": self.means[self.shard.catalogue.item_domain, self.choice],
+            "domain_mean": self.means[TARGET, 0],
             "item_bias": self.item_bias[:, self.choice],
             "penalties": self.penalties[self.choice],
         }

@@ -28,10 +28,9 @@ def _map(network: Tensors, users: Tensor) -> Tensor:
 
 def _users(network: Tensors, target: Tensor, auxiliary: Tensor, reviews: Shard) -> Tensors:
     """A user's own factors if they have rated in the target domain, otherwise the mapped ones."""
-    counts, mapped = reviews.user_counts(), _map(network, auxiliary)
+    mapped = _map(network, auxiliary)
     mapped[:, ITEM_BIAS] = 1
-    cold = (counts["reviews"] > 0) & (counts["target_reviews"] == 0)
-    return {"target/user/mean": torch.where(cold[:, None], mapped, target)}
+    return {"target/user/mean": torch.where(reviews.cold_users()[:, None], mapped, target)}
 
 
 class Emcdr(Model[EmcdrConfig]):

@@ -26,14 +26,19 @@ class Factors:
     precision: Tensor
     ones: tuple[int, ...] = ()  # The columns that are held at 1.
     bayesian: bool = False
+    relaxation: float = 1.0  # A row moves this many times the way to its solution. Below 2, the objective still falls.
 
     @classmethod
-    def starting(cls, mean: Tensor, penalties: Tensor, ones: tuple[int, ...], *, bayesian: bool) -> "Factors":
+    def starting(
+        cls, mean: Tensor, penalties: Tensor, ones: tuple[int, ...], *, bayesian: bool, relaxation: float = 1.0
+    ) -> "Factors":
         """`penalties` has an entry for every column, free or not. The blank row starts, and stays, at the prior."""
         mean[-1] = 0
         mean[:, list(ones)] = 1
         free = [column for column in range(mean.shape[1]) if column not in ones]
-        return cls(mean, outer(mean), mean.new_zeros(len(free)), penalties[free].diag().to(mean), ones, bayesian)
+        return cls(
+            mean, outer(mean), mean.new_zeros(len(free)), penalties[free].diag().to(mean), ones, bayesian, relaxation
+        )
 
     @property
     def free(self) -> list[int]:
@@ -64,15 +69,16 @@ class Factors:
         if group and group.size > 1:
             gram, rhs = group.sum_each([gram, rhs])
             share = group.share(len(rhs))
-            mean.zero_(), second.zero_()
+            for table in (mean, second):
+                table[: share.start], table[share.stop :] = 0, 0
         step = len(rhs) if rhs.is_cuda else max(256, _CACHE // len(self.centre) ** 2)
         for first in range(share.start, share.stop, max(step, 1)):
             rows = slice(first, min(first + step, share.stop))
-            mean[rows], second[rows] = self._solve(gram[rows], rhs[rows])
+            mean[rows], second[rows] = self._solve(gram[rows], rhs[rows], mean[rows])
         if group and group.size > 1:
             mean[:], second[:] = group.sum_each([mean, second])
 
-    def _solve(self, gram: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
+    def _solve(self, gram: Tensor, rhs: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
         (count, width), size = rhs.shape, len(self.centre)
         layout = _layout(width, self.ones, rhs.device)
         across = torch.cat([gram.T, rhs.T])
@@ -83,6 +89,8 @@ class Factors:
         systems.diagonal().mul_(_JITTER)
         eliminate(systems, invert=self.bayesian)
         mean = rhs.new_ones(width, count).index_copy_(0, layout.free, systems[:, size])
+        if self.relaxation != 1:
+            mean.lerp_(before.T, 1 - self.relaxation)
         rows, columns, _ = triangle(width, rhs.device)
         second = mean.index_select(0, rows).mul_(mean.index_select(0, columns))
         if self.bayesian:

@@ -12,10 +12,9 @@ from torch import Tensor
 
 from raytrain.models.base import Tensors, moments
 from raytrain.models.group import Group
-from raytrain.models.shard import TARGET, Shard
+from raytrain.models.shard import Shard
 from raytrain.sparse import Lookup
 
-PLAIN_TRANSFER = 0.0, 1.0, 0.0
 _ROUNDS = 12
 _VARIANCES = 1e-3, 10.0  # In units of the ratings' variance; keeps degenerate data finite.
 
@@ -101,18 +100,3 @@ def regress(inputs: Tensor, outputs: Tensor, expected: list[float], penalty: flo
     inputs, prior = inputs.double(), torch.tensor(expected, dtype=torch.float64, device=inputs.device)
     gram, rhs = group.sum_each([inputs.T @ inputs, inputs.T @ outputs.double()])
     return torch.linalg.solve(gram + penalty * torch.ones_like(prior).diag(), rhs + penalty * prior).float()
-
-
-def transfer(shard: Shard, group: Group) -> Tensor:
-    """How a bias seen only in the auxiliary domain acts in the target: a shift, a slope, and a slope on item bias.
-
-    Users of both domains show how much carries over, and how people who cross over rate unlike the rest.
-    """
-    biases, auxiliary = fit_biases(shard, group), shard.domain != TARGET
-    rating = biases.standardised(shard)
-    sums = shard.sum_by_author(evidence(rating, biases.item_without, biases.noise) * auxiliary[:, None])
-    crossed = ~auxiliary & shard.by_user(sums[:, 0] > 0)
-    bias = shard.by_user(Belief.of(sums, biases.user_prior).mean)[crossed]
-    item = biases.item_without.mean[crossed]
-    inputs = torch.stack([torch.ones_like(bias), bias, bias * item], 1)
-    return regress(inputs, rating[crossed] - item, list(PLAIN_TRANSFER), 20.0, group)

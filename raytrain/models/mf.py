@@ -27,6 +27,7 @@ class MfConfig(ModelConfig):
     bayesian: bool = True  # Learn the penalties, starting from the two below.
     penalty: PositiveFloat = 5.0
     bias_penalty: PositiveFloat = 5.0
+    relaxation: float = Field(1.0, gt=0, lt=2)
 
 
 C = TypeVar("C", bound=MfConfig)
@@ -86,6 +87,7 @@ class Factorisation(Model[C]):
                 penalties,
                 (held,),
                 bayesian=config.bayesian,
+                relaxation=config.relaxation,
             )
             for keys, held in ((shard.user_keys, ITEM_BIAS), (shard.catalogue.item_keys, USER_BIAS))
         )

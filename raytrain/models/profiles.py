@@ -11,7 +11,7 @@ from torch import Tensor
 from raytrain.models.base import Tensors, Weights
 from raytrain.models.group import Group
 from raytrain.models.leaveout import Belief, evidence, fit_biases
-from raytrain.models.shard import Shard
+from raytrain.models.shard import TARGET, Shard
 
 FEATURES = (
     *("bias", "doubt", "log_count", "spread", "slope"),
@@ -64,6 +64,11 @@ class Side:
     noise: Tensor
     usual: Tensor
 
+    def auxiliary_sums(self, reviews: Shard) -> Tensor:
+        """For the users' side: their sums over the auxiliary domain alone."""
+        auxiliary = reviews.domain != TARGET
+        return reviews.select(auxiliary).sum_by_author(self.terms[auxiliary])
+
     def describe(self, sums: Tensor) -> Tensor:
         return torch.cat([describe(block, self.prior, self.noise, self.usual) for block in sums.split(1 << 14)])
 
@@ -100,7 +105,7 @@ def of_new_users(reviews: Shard, weights: Weights) -> Side:
 
 def standardiser(rows: Tensor, group: Group) -> Tensor:
     """The mean and the reciprocal deviation of each column over all workers, as two rows. Constants get 0."""
-    count = group.count(len(rows), rows.device)
+    count = max(group.count(len(rows), rows.device), 1)
     mean = (group.total(rows) / count).float()
     deviation = (group.total((rows - mean).square_()) / count).sqrt().float()
     return torch.stack([mean, torch.where(deviation > 1e-4, 1 / deviation, 0)])

@@ -105,12 +105,14 @@ class Shard:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def select(self, chosen: Tensor) -> "Shard":
+    def select(self, chosen: Tensor | NDArray[np.int64]) -> "Shard":
         """The reviews that a mask or sorted indices pick, with all the users."""
-        index = chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen
+        if isinstance(chosen, Tensor):
+            chosen = (chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen).cpu().numpy()
+        index = torch.from_numpy(chosen).to(self.device)
         names = ("user", "item", "rating", "valid", "copy_of", "length", "sentiment")
         columns = {name: getattr(self, name).index_select(0, index) for name in names}
-        return replace(self, rows=self.rows[index.cpu().numpy()], **columns)
+        return replace(self, rows=self.rows[chosen], **columns)
 
     def remember(self, what: str, key: Hashable, make: Callable[[], T]) -> T:
         """Keep the latest `what`, so that the trials of a sweep don't each build it again."""
@@ -119,9 +121,6 @@ class Shard:
             self._remembered[what] = key, make()
         kept: T = self._remembered[what][1]
         return kept
-
-    def forget(self) -> None:
-        self._remembered.clear()
 
     @property
     def device(self) -> torch.device:
@@ -182,6 +181,11 @@ class Shard:
 
     def user_counts(self) -> dict[str, Tensor]:
         return {"reviews": self.by_user.counts, "target_reviews": self.by_user.sum((self.domain == TARGET).float())}
+
+    def cold_users(self) -> Tensor:
+        """Which users have reviews, but none in the target domain."""
+        counts = self.user_counts()
+        return (counts["reviews"] > 0) & (counts["target_reviews"] == 0)
 
     def ragged(self, name: str) -> tuple[Tensor, Tensor]:
         """A list column's offsets and values."""

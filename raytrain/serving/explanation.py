@@ -90,10 +90,19 @@ def cp_tensors(fitted: Fitted) -> "dict[str, dict[str, CPTensor]]":
         users, items, aspects = (weights[f"{tensor}/{part}"].numpy() for part in ("user/mean", "item/mean", "aspects"))
         layer_domain = np.append(aspect_domain, [0, 1])[: len(aspects)]
         for number, domain in enumerate(["target", "auxiliary"][: len(fitted.manifest["scales"])]):
-            factors = [users[:-1], items[:-1][item_domain == number], aspects[layer_domain == number]]
-            if tensor == "rating":  # Back to the rating scale: one more component carries the domain's mean.
-                factors[2] = factors[2] * float(weights["spread"])
-                factors = [np.pad(factor, ((0, 0), (0, 1)), constant_values=1) for factor in factors]
-                factors[1][:, -1] = weights["offset"].numpy()[:-1][item_domain == number]
+            own = np.flatnonzero(item_domain == number)
+            factors = [users[:-1], items[own], aspects[layer_domain == number]]
+            if tensor == "rating":  # Back to the rating scale. Further components carry the mean and the calibration.
+                extra = [(np.ones(len(users)), weights["offset"].numpy())]
+                if "calibration/cold" in weights.users and domain == "target":
+                    extra.append(
+                        (
+                            weights["calibration/cold"].numpy(),
+                            (weights["calibration/item_shift"] * weights["spread"]).numpy(),
+                        )
+                    )
+                for_users, for_items = (np.column_stack(side) for side in zip(*extra, strict=True))
+                scaled = np.pad(factors[2] * float(weights["spread"]), ((0, 0), (0, len(extra))), constant_values=1)
+                factors = [np.hstack([factors[0], for_users[:-1]]), np.hstack([factors[1], for_items[own]]), scaled]
             by_domain[domain] = CPTensor((None, factors))
     return found

@@ -15,7 +15,7 @@ warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 # Longer rows are summed in pieces: one running float32 sum of a million terms loses its last digits, and would
 # keep one thread busy while the others wait.
-_PIECE = 4096
+_PIECE = 8192
 
 
 class Pattern:
@@ -28,21 +28,24 @@ class Pattern:
     @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
         """The transposed pattern, and for each of its entries that entry's place in this one."""
-        from scipy.sparse import csr_array
+        if self.columns.is_cuda:
+            columns, order = self.columns.sort(stable=True)
+            offsets = torch.searchsorted(columns, torch.arange(self.width + 1, dtype=torch.int32, device=order.device))
+            rows = torch.searchsorted(self.offsets, order.int(), right=True) - 1
+            return Pattern(offsets, rows, self.height), order.int()
+        from scipy.sparse import csr_array  # A counting sort, which torch lacks.
 
         places = torch.arange(len(self.columns), dtype=torch.int32)
-        parts = tuple(part.cpu().numpy() for part in (places, self.columns, self.offsets))
+        parts = tuple(part.numpy() for part in (places, self.columns, self.offsets))
         flipped = csr_array(parts, shape=(self.height, self.width)).tocsc()
-        offsets, columns, order = (
-            torch.from_numpy(part).to(self.columns.device) for part in (flipped.indptr, flipped.indices, flipped.data)
-        )
+        offsets, columns, order = map(torch.from_numpy, (flipped.indptr, flipped.indices, flipped.data))
         return Pattern(offsets, columns, self.height), order
 
     @cached_property
     def _pieces(self) -> tuple[Tensor, "Pattern"] | None:
         """Finer offsets, and the pattern that adds their pieces up again; None when every row is short."""
         lengths = self.offsets.diff()
-        if not self.height or int(lengths.max()) <= _PIECE:
+        if not self.height or self.width <= _PIECE or int(lengths.max()) <= _PIECE:
             return None
         counts = (lengths + _PIECE - 1) // _PIECE
         first = offsets_of(counts)

@@ -35,19 +35,20 @@ class Fit:
         self.model_class, self.config, self.shard, self.group, self.seed = model, config, shard, group, seed
         self.progress = Progress()
 
-    def _setup(self, *, hold_out: bool) -> Setup:
+    def build(self, *, hold_out: bool) -> Model[Any]:
         shard, everything = self.shard, self.model_class.uses_auxiliary
 
         def divide() -> tuple[Shard, Shard]:
             held = shard.valid & hold_out
             return shard.select(~held if everything else ~held & (shard.domain == TARGET)), shard.select(held)
 
-        return Setup(*shard.remember("division", (hold_out, everything), divide), self.group, self.seed)
+        train, valid = shard.remember("division", (hold_out, everything), divide)
+        return self.model_class(self.config, Setup(train, valid, self.group, self.seed))
 
     def epochs(self) -> Iterator[Epoch]:
         """Train on the training rows, until `epochs` or `patience` runs out."""
         config, progress = self.config, self.progress
-        model = self.model_class(config, self._setup(hold_out=True))
+        model = self.build(hold_out=True)
         if progress.history:
             model.restore(progress.latest)
         while (done := len(progress.history)) < config.epochs and done - progress.best_epoch < (
@@ -64,13 +65,13 @@ class Fit:
             progress.history.append({"epoch": done + 1, "seconds": time.perf_counter() - started} | measured)
             yield progress.history[-1]
 
-    def finish(self, *, with_valid: bool = True) -> Weights:
+    def finish(self) -> Weights:
         """The best epoch's model, carried on to the validation rows."""
         progress = self.progress
-        progress.latest = Weights()
-        model = self.model_class(self.config, self._setup(hold_out=not with_valid))
+        progress.latest = Weights()  # Free it, before the larger model is built.
+        model = self.build(hold_out=False)
         model.restore(progress.best.copy())
-        for number in range(self.config.final_epochs if with_valid else 0):
+        for number in range(self.config.final_epochs):
             self._require_finite(model.epoch(progress.best_epoch + number + 1), progress.best_epoch + number + 1)
         return model.export()
 

@@ -25,7 +25,7 @@ def test_every_loss_and_gradient_is_that_of_the_dense_equations(films, settings)
     dense = DenseAaeRs(model)
     for step in (model.inputs.steps * 2)[:2]:
         before = {name: value.detach().clone() for name, value in model.weights.items()}
-        expected = dense.step(step, model.noise_of(step))
+        expected = dense.step(step, model.noise_of(step.batch))
         assert {name: float(loss) for name, loss in model.step(step).items()} == pytest.approx(
             {name: float(loss.detach()) for name, loss in expected.items()}, rel=1e-3
         )
@@ -38,10 +38,10 @@ def test_every_loss_and_gradient_is_that_of_the_dense_equations(films, settings)
 def test_the_noise_is_normal_and_new_at_each_step(films):
     model = model_of("aae-rs", films, noise=0.3)
     step = model.inputs.steps[0]
-    first = model.noise_of(step)
+    first = model.noise_of(step.batch)
     model.step(step)
     assert (float(first.mean()), float(first.std())) == pytest.approx((0, 0.3), abs=0.01)
-    assert abs(float((first * model.noise_of(step)).mean())) < 0.005
+    assert abs(float((first * model.noise_of(step.batch)).mean())) < 0.005
 
 
 def test_leaving_out_is_encoding_the_vector_without_that_entry(films):

@@ -100,7 +100,7 @@ def test_test_rows_change_no_prediction(name, twins, tmp_path):
 
 @pytest.mark.parametrize(("name", "preset"), PRESETS)
 def test_any_number_of_workers_fits_the_same_model(name, preset, both):
-    settings = {"epochs": 4, "final_epochs": 1}
+    settings = {"epochs": 4, "final_epochs": 1} | ({"side_rows": 500} if (name, preset) == ("aae-rs", None) else {})
     alone = fitted_scores(name, both, Group(), preset, **settings)
     for size in (2, 3):
         together = pd.concat(on_threads(size, lambda group: fitted_scores(name, both, group, preset, **settings)))

@@ -8,7 +8,8 @@ import torch
 import raytrain
 from raytrain.models import profiles
 from raytrain.models.group import Group
-from raytrain.models.leaveout import fit_biases, transfer
+from raytrain.models.leaveout import fit_biases
+from raytrain.models.rb_jtf.calibration import fit_calibration
 from tests.support import model_of, shard_of
 
 
@@ -75,8 +76,8 @@ def test_variances_and_the_transfer_between_domains_are_recovered(tmp_path):
     deviations = [float(v.sqrt() * alone.spread) for v in (alone.noise, alone.user_prior, alone.item_prior)]
     assert deviations == pytest.approx([0.7, 0.6, 0.5], rel=0.1)
     books = planted(rng, auxiliary, "a", 12)
-    shift, slope, interaction = transfer(shard_of(raytrain.prepare(target, tmp_path / "two", auxiliary=books)), Group())
-    assert (shift, slope, interaction) == pytest.approx((0, 0.55, 0), abs=0.1)
+    both = shard_of(raytrain.prepare(target, tmp_path / "two", auxiliary=books))
+    assert fit_calibration(both, Group())["transfer"].tolist() == pytest.approx((0, 0.55, 0), abs=0.1)
 
 
 @pytest.mark.parametrize("name", ["aae-rs", "stack"])

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from raytrain.models.aae_rs import network
 from raytrain.models.aae_rs.config import AutoencoderConfig
-from raytrain.models.aae_rs.inputs import Inputs, Step, of_new_users
+from raytrain.models.aae_rs.inputs import Inputs, Step, level, of_new_users
 from raytrain.models.base import Model, Setup, Tensors, Weights, dot
 from raytrain.models.leaveout import regress
-from raytrain.models.batches import batches, shuffled
+from raytrain.models.batches import Batch, batches, shuffled
 from raytrain.models.parameters import Parameters, Rule
 from raytrain.models.shard import Shard
 
@@ -60,7 +60,7 @@ class Autoencoders(Model[C]):
         # Centred, so that the tables can speak only of pairs: as a second set of biases they would overfit at once.
         return dot(user_code[..., : config.hidden] - 0.5, item_code[..., : config.hidden] - 0.5) * (4 * trust) + head
 
-    def fuse(self, step: Step, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
+    def fuse(self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
         """Whatever else a step does first. Returns what that adds to the auto-encoders' loss."""
         return 0.0
 
@@ -87,19 +87,23 @@ class Autoencoders(Model[C]):
         self.trust = regress(inputs, outputs, [0.0], 3.0, self.group)[0].clamp(0, 1)
 
     def step(self, step: Step) -> Tensors:
-        config, weights, reviews, size = self.config, self.weights, step.batch.reviews, step.batch.size
+        config, weights = self.config, self.weights
         user_code, item_code = self._encode(step, "user"), self._encode(step, "item")
         error = self.rate(config, weights, user_code, item_code, 1.0) - step.target
-        # Equations 5 and 6 are sums over reviews, so a batch estimates them without bias.
-        user_loss = network.rating_reconstruction(user_code, reviews.by_item(weights["user.decoder"]), step.level)
-        item_loss = network.rating_reconstruction(item_code, reviews.by_user(weights["item.decoder"]), step.level)
+        batch = step.batch.sample(config.side_rows, self.steps_done // len(self.inputs.steps))
+        if batch is not step.batch:
+            user_code, item_code = user_code.index_select(0, batch.rows), item_code.index_select(0, batch.rows)
+        # Equations 5 and 6 are sums over reviews, so any sample estimates them without bias.
+        reviews, levels, times = batch.reviews, level(batch.reviews), self.n_reviews / batch.size
+        user_loss = network.rating_reconstruction(user_code, reviews.by_item(weights["user.decoder"]), levels)
+        item_loss = network.rating_reconstruction(item_code, reviews.by_user(weights["item.decoder"]), levels)
         losses = {
-            "prediction": error.dot(error) / size,  # Equation 13.
-            "user_reconstruction": user_loss * (self.n_reviews / size / self.inputs.n_users),
-            "item_reconstruction": item_loss * (self.n_reviews / size / self.inputs.n_items),
+            "prediction": error.dot(error) / step.batch.size,  # Equation 13.
+            "user_reconstruction": user_loss * (times / self.inputs.n_users),
+            "item_reconstruction": item_loss * (times / self.inputs.n_items),
         }
         total = config.lambda3 * (losses["user_reconstruction"] + losses["item_reconstruction"])
-        total = total + config.lambda5 * losses["prediction"] + self.fuse(step, user_code, item_code, losses)
+        total = total + config.lambda5 * losses["prediction"] + self.fuse(batch, user_code, item_code, losses)
         fading = 2 * config.lambda5 / self.n_reviews
         weights.descend(  # Equations 16 and 17.
             total,

@@ -20,6 +20,8 @@ class AutoencoderConfig(BatchedConfig):
     table_penalty: NonNegativeFloat = 2.0  # On the encoders' weights by user and by item.
     layer_penalty: NonNegativeFloat = 10.0
 
+    side_rows: PositiveInt | None = 4096  # Of a batch, for every loss but the prediction's. None: the whole batch.
+
     optimizer: Optimizer = "adam"
     learning_rate: PositiveFloat = 0.01
     table_rate: PositiveFloat | None = 0.03  # None: the same as learning_rate.
@@ -54,6 +56,7 @@ PAPER: dict[str, Any] = {
     "patience": None,
     "final_epochs": 0,
     "max_steps": None,
+    "side_rows": None,
     "hidden": 20,
     "head_hidden": 10,
     "lambda1": 0.0001,

@@ -34,7 +34,6 @@ class Step:
     batch: Batch
     user: Reading
     item: Reading
-    level: Tensor  # What the decoders reconstruct.
     target: Tensor  # What the head predicts.
 
 
@@ -56,7 +55,7 @@ class Inputs:
     """The rating vectors as sparse matrices, and everything else that doesn't change in training."""
 
     def __init__(self, config: AutoencoderConfig, shard: Shard, group: Group, batches: list[Batch]) -> None:
-        levels, domain = level(shard), shard.catalogue.item_domain
+        domain = shard.catalogue.item_domain
         counts = {"user": shard.by_user.counts, "item": group.sum(shard.by_item.counts.clone())}
         self.n_users, self.n_items = int(group.total(counts["user"] > 0)), int((counts["item"] > 0).sum())
         self.shared: Tensors = {}
@@ -77,7 +76,7 @@ class Inputs:
             }
         else:
             unit, mean = torch.tensor(shard.catalogue.span / 4, device=shard.device), moments(shard, group)[0]
-            entries = {"user": levels, "item": levels}
+            entries = dict.fromkeys(counts, level(shard))
             target = (shard.rating - shard.by_domain(mean)) / unit
             self.shared |= {"unit": unit, "item_offset": mean[domain]}
         self.user_offset = _user_offset(config, summary.users if summary else None, shard, self.shared)
@@ -102,7 +101,7 @@ class Inputs:
             reading = Reading(_scale(config, owner(counts[name]) - int(config.leave_out)), row_profile, own)
             readings[name] = [reading.pick(batch.rows) for batch in batches]
         self.steps = [
-            Step(batch, user, item, levels[batch.rows], target[batch.rows])
+            Step(batch, user, item, target[batch.rows])
             for batch, user, item in zip(batches, readings["user"], readings["item"], strict=True)
         ]
 

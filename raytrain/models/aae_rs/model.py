@@ -8,8 +8,8 @@ from torch import Tensor
 from raytrain.models.aae_rs import network
 from raytrain.models.aae_rs.autoencoders import Autoencoders
 from raytrain.models.aae_rs.config import PAPER, AaeRsConfig
-from raytrain.models.aae_rs.inputs import Step
 from raytrain.models.base import Setup, Tensors
+from raytrain.models.batches import Batch
 from raytrain.models.parameters import Rule, generator
 from raytrain.models.shard import WORDS
 
@@ -51,11 +51,11 @@ class AaeRs(Autoencoders[AaeRsConfig]):
             weights, user_code[..., _skipped(config) :] * item_code[..., _skipped(config) :], config.residuals
         )
 
-    def fuse(self, step: Step, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
+    def fuse(self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
         """Update D, then the review auto-encoder; the rating side follows, and sees both as they now are."""
         if not self.reads_text:
             return 0.0
-        config, weights, words, size = self.config, self.weights, step.batch.words, step.batch.size
+        config, weights, words, size = self.config, self.weights, batch.words, batch.size
         relation = user_code * item_code
         worded = (words.pattern.offsets.diff() > 0).to(relation.dtype)  # A review without words has no relation.
 
@@ -67,7 +67,7 @@ class AaeRs(Autoencoders[AaeRsConfig]):
         losses["pull"] = pull(code, relation.detach())
         own = config.lambda3 * losses["review_reconstruction"] + config.lambda4 * losses["pull"]
         if config.discriminator:
-            noisy = relation + self.noise_of(step)  # Equation 8.
+            noisy = relation + self.noise_of(batch)  # Equation 8.
             terms = network.real_term(weights, noisy.detach()) + network.fake_term(weights, code.detach())
             losses["adversarial"] = terms.dot(worded) / size  # Equation 7.
             rule = Rule(self.discriminator, config.discriminator_rate / self.slowing, config.lambda2)
@@ -83,6 +83,6 @@ class AaeRs(Autoencoders[AaeRsConfig]):
             added = added + network.real_term(judge, noisy).dot(worded) * (config.lambda1 / size)
         return added
 
-    def noise_of(self, step: Step) -> Tensor:
+    def noise_of(self, batch: Batch) -> Tensor:
         """Each review takes a row of a fixed normal table, by its key and the step."""
-        return self.noise.index_select(0, (step.batch.bits + self.steps_done) & (_NOISE_ROWS - 1))
+        return self.noise.index_select(0, (batch.bits + self.steps_done) & (_NOISE_ROWS - 1))

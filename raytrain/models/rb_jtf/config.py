@@ -10,6 +10,7 @@ class RbJtfConfig(ModelConfig):
     rank: NonNegativeInt = Field(6, le=64)
     concern_rank: PositiveInt = Field(6, le=64)
     solver: Literal["block", "cg"] = "block"
+    relaxation: float = Field(1.0, gt=0, lt=2)  # Of block updates: above 1 they overshoot, and converge sooner.
     biases: bool = True
     bayesian: bool = True  # Learn the penalties of users and items, starting from `penalty`.
     penalty: PositiveFloat = 5.0
@@ -44,9 +45,9 @@ PAPER: dict[str, Any] = {
     "rank": 8,
     "concern_rank": 8,
     "solver": "cg",
+    "relaxation": 1.7,
     "biases": False,
     "bayesian": False,
-    "penalty": 15.0,
     "aspect_penalty": None,
     "calibrate": False,
     "aspect_weight": 1.0,

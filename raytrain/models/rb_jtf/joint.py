@@ -29,7 +29,7 @@ class Aspects:
             else cost + (mean * (self.laplacian.to(mean) @ mean)).sum(dtype=torch.float64)
         )
 
-    def solve(self, gram: Tensor, rhs: Tensor) -> None:
+    def solve(self, gram: Tensor, rhs: Tensor, relaxation: float) -> None:
         count, width = rhs.shape
         identity = torch.eye(width, dtype=rhs.dtype, device=rhs.device)
         gram, rhs = gram + self.penalty.diag_embed(), rhs + self.penalty * self.centre
@@ -39,7 +39,7 @@ class Aspects:
             system = torch.kron(self.laplacian.to(rhs), identity)
             system.view(count, width, count, width).diagonal(0, 0, 2).add_(gram.permute(1, 2, 0))
             solution = torch.cholesky_solve(rhs.view(-1, 1), torch.linalg.cholesky_ex(system).L).view(count, width)
-        self.mean = solution.to(self.mean)
+        self.mean = torch.lerp(self.mean, solution.to(self.mean), relaxation)
 
 
 def solve_users(observed: Observed, users: Factors, items: Factors, aspects: Tensor, noise: Tensor) -> None:
@@ -66,7 +66,7 @@ class Joint:
         solve_users(self.observed, self.users, self.items, self.aspects.mean, self.noise)
         gram, rhs = self.group.sum_each(self._solve_items())
         gram, noise = unpack(gram, rhs.shape[1]), self.noise.double()
-        self.aspects.solve(gram / noise, rhs / noise)
+        self.aspects.solve(gram / noise, rhs / noise, self.users.relaxation)
         aspects = self.aspects.mean.double()
         error = self.squares + (aspects * ((gram @ aspects[:, :, None])[:, :, 0] - 2 * rhs)).sum()
         if self.users.bayesian:

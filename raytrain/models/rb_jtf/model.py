@@ -5,18 +5,17 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from raytrain.models import leaveout
 from raytrain.models.base import Model, Setup, Tensors, Weights, moments
 from raytrain.models.factors import Factors
 from raytrain.models.parameters import generator, scatter
+from raytrain.models.rb_jtf import calibration
+from raytrain.models.rb_jtf.calibration import ASPECT_BIAS, ITEM_BIAS, USER_BIAS
 from raytrain.models.rb_jtf.config import PAPER, RbJtfConfig
 from raytrain.models.rb_jtf.conjugate import ConjugateGradient
 from raytrain.models.rb_jtf.joint import Aspects, Joint, solve_users
 from raytrain.models.rb_jtf.tensors import Mentions, Observed, aspect_ratings, concern_degrees
 from raytrain.models.shard import ASPECTS, TARGET, Shard
 
-# With `biases`, the first three components are the user's bias, the item's, and the aspect's.
-USER_BIAS, ITEM_BIAS, ASPECT_BIAS = range(3)
 _PINNED = 1e7
 _TENSOR_SETTINGS = {"domain_weight", "sentiment_weight", "aspect_weight", "overall_share", "mitigation", "reliability"}
 
@@ -50,10 +49,10 @@ class RbJtf(Model[RbJtfConfig]):
             "concern": self._joint("concern", observed["concern"], config.concern_rank),
         }
         calibrated = config.calibrate and config.biases and shard.catalogue.n_domains > 1
-        self.transfer = (
-            leaveout.transfer(shard, self.group)
+        self.calibration = (
+            shard.remember("calibration", None, lambda: calibration.fit_calibration(shard, self.group))
             if calibrated
-            else torch.tensor(leaveout.PLAIN_TRANSFER).to(self.spread)
+            else None
         )
         self.solvers = {name: ConjugateGradient(joint) for name, joint in self.joints.items() if config.solver == "cg"}
 
@@ -65,14 +64,19 @@ class RbJtf(Model[RbJtfConfig]):
         config, shard, device = self.config, self.shard, self.shard.device
         n_aspects, first = observed.linear.cube.shape[2], 3 * config.biases
         width = first + rank
+        # Zero is a local minimum of a penalised CP model, and descent from small random factors ends there. Lifting
+        # half the components on each side lets the other side find biases in its first step.
+        odd = torch.arange(rank) % 2
+        lifts = (0, 0) if config.biases else (odd, 1 - odd)
         users, items = (
             Factors.starting(
-                torch.nn.functional.pad(scatter(keys, rank, 0.3, self.seed, name), (first, 0)).to(device),
+                torch.nn.functional.pad(scatter(keys, rank, 0.3, self.seed, name) + lift, (first, 0)).to(device),
                 torch.full((width,), config.penalty),
                 ones,
                 bayesian=config.bayesian,
+                relaxation=config.relaxation,
             )
-            for keys, ones in zip((shard.user_keys, shard.catalogue.item_keys), _ones(config), strict=True)
+            for keys, ones, lift in zip((shard.user_keys, shard.catalogue.item_keys), _ones(config), lifts, strict=True)
         )
         # With biases, an aspect's rating is expected to follow the overall one until its entries say otherwise.
         centre = torch.full((n_aspects, width), float(config.biases and name == "rating"), device=device)
@@ -126,8 +130,7 @@ class RbJtf(Model[RbJtfConfig]):
             state = joint.state()
             del state.users["user/second"]
             weights |= state.under(name)
-        weights.shared["transfer"] = self.transfer
-        return weights | Weights(_carry_over(weights.users, self.shard, self.transfer))
+        return weights | _calibrated(weights.users, self.calibration) if self.calibration else weights
 
     @classmethod
     def aspects(cls, config: RbJtfConfig, weights: Weights, users: Tensor, items: Tensor) -> tuple[Tensor, ...]:
@@ -142,7 +145,10 @@ class RbJtf(Model[RbJtfConfig]):
         concern = predicted("concern", target).clamp_(min=config.concern_floor)
         overall_share = config.overall_share if len(target) else 1.0
         share = concern * ((1 - overall_share) / concern.sum(-1, keepdim=True))
-        rating = predicted("rating", torch.cat([target, overall])).mul_(weights["spread"])
+        rating = predicted("rating", torch.cat([target, overall]))
+        if "calibration/cold" in weights.users:
+            rating += (weights["calibration/cold"][users] * weights["calibration/item_shift"][items])[..., None]
+        rating *= weights["spread"]
         return (
             concern,
             torch.nn.functional.pad(share, (0, 1), value=overall_share),
@@ -162,14 +168,12 @@ class RbJtf(Model[RbJtfConfig]):
             users = Factors.blank(reviews.n_users, fitted.part("user"), user_ones)
             solve_users(observed, users, Factors.of(fitted.part("item"), item_ones), fitted["aspects"], fitted["noise"])
             rows[f"{name}/user/mean"] = users.mean
-        return rows | _carry_over(rows, reviews, weights["transfer"])
+        if (fitted := weights.part("calibration")).shared:
+            rows |= _calibrated(rows, calibration.of_new_users(reviews, fitted)).users
+        return rows
 
 
-def _carry_over(rows: Tensors, reviews: Shard, transfer: Tensor) -> Tensors:
-    """The rating factors of users known only from the auxiliary domain, as they apply in the target."""
-    users, (shift, slope, interaction) = rows["rating/user/mean"], transfer
-    cold = (reviews.by_user.counts > 0) & (reviews.by_user.sum((reviews.domain == TARGET).float()) == 0)
-    carried = torch.lerp(users[-1], users, slope)
-    carried[:, USER_BIAS] += shift
-    carried[:, ITEM_BIAS] += interaction * (users[:, USER_BIAS] - users[-1, USER_BIAS])
-    return {"rating/user/mean": torch.where(cold[:, None], carried, users)}
+def _calibrated(rows: Tensors, fitted: Weights) -> Weights:
+    return fitted.under("calibration") | Weights(
+        {"rating/user/mean": calibration.carry_over(rows["rating/user/mean"], fitted)}
+    )

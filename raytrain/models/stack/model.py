@@ -39,14 +39,9 @@ def _gates(user: Tensor, item: Tensor) -> Tensor:
     return torch.stack(gates, -1)
 
 
-def _in_auxiliary(side: profiles.Side, reviews: Shard) -> Tensor:
-    auxiliary = reviews.domain != TARGET
-    return reviews.select(auxiliary).sum_by_author(side.terms[auxiliary])
-
-
 def _user_rows(config: StackConfig, side: profiles.Side, reviews: Shard) -> Tensors:
     warm = (reviews.user_counts()["target_reviews"] > 0).float()
-    return {"user": _user_inputs(config, side, side.sums, _in_auxiliary(side, reviews)), "warm": warm}
+    return {"user": _user_inputs(config, side, side.sums, side.auxiliary_sums(reviews)), "warm": warm}
 
 
 class Stack(Model[StackConfig]):
@@ -65,7 +60,7 @@ class Stack(Model[StackConfig]):
         config, shard, group = self.config, self.shard, self.group
         summary = profiles.Profiles.of(shard, group)
         users, items, fitted, domain = summary.users, summary.items, summary.fitted, shard.catalogue.item_domain
-        in_auxiliary = _in_auxiliary(users, shard)
+        in_auxiliary = users.auxiliary_sums(shard)
 
         # A target review by a user of both domains is shown twice: as it is, and as if the user were new here.
         crossed = (shard.domain == TARGET) & shard.by_user(in_auxiliary[:, 2] > 0)
