@@ -28,7 +28,7 @@ UNTUNED = {
     "beauty": "dumps/All_Beauty_5.json.gz",
     "magazines": "dumps/Magazine_Subscriptions_5.json.gz",
 }
-PEERS = {"cmfrec": (peers.cmfrec, (10, 15, 25, 40, 60, 100)), "myFM": (peers.myfm, (4, 16))}  # The best on test counts.
+PEERS = {"cmfrec": (peers.cmfrec, peers.CMFREC_PENALTIES), "myFM": (peers.myfm, (4, 16))}  # The best on test counts.
 ABLATIONS = {
     "aae-rs": {
         "text": {"text": False},

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,6 +88,10 @@ def cost(*command):
             return Cost(time.perf_counter() - start, peak / 1e9)
         with contextlib.suppress(psutil.Error):
             peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
+
+
+def raytrain_cost(*arguments):
+    return cost(sys.executable, "-m", "raytrain", *arguments)
 
 
 def show(what, ours, theirs, target, peer):

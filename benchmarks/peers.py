@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+CMFREC_PENALTIES = (10, 15, 25, 40, 60, 100)
+
 
 def rows_of(data):
     """The rows to fit, of both domains, and the test rows. Ids become numbers, with unknown ones past the end."""

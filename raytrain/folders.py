@@ -142,7 +142,8 @@ def _half_published(out: Place) -> bool:
 
 
 def _refuse_to_replace(out: Place, kind: Kind, overwrite: bool) -> None:
-    if not out.exists() or (out.is_folder() and not out.children()) or _half_published(out):
+    contents = out.children if out.is_local else out.files  # On S3, empty folders are mere traces.
+    if not out.exists() or (out.is_folder() and not contents()) or _half_published(out):
         return
     if kind_of(out) != kind:
         raise RaytrainError(f"{out} exists and was not made by `raytrain {MADE_BY[kind]}`; choose another --out")

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,6 +20,10 @@ S3 = "s3://"
 _ATTEMPTS = 5  # With growing pauses: about ten seconds.
 _COPIES_AT_ONCE = 8
 _LARGEST_SERVER_COPY = 5 * 10**9  # Bytes.
+
+
+class StorageError(RaytrainError):
+    """Storage failed, which says nothing about the settings: the same work is worth repeating."""
 
 
 @cache
@@ -41,7 +45,7 @@ def explained(doing: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RaytrainError(f"cannot {doing}: {error}") from None
+        raise StorageError(f"cannot {doing}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -108,10 +112,11 @@ class Place:
         return {Place(self.address + info.path.removeprefix(self.path)): info for info in found if info.is_file}
 
     def remove(self) -> None:
-        if self.is_folder():
-            self.filesystem.delete_dir(self.path)
-        elif self.exists():
-            self.filesystem.delete_file(self.path)
+        with suppress(FileNotFoundError):  # Some S3 servers go on showing a folder for a while after it is emptied.
+            if self.is_folder():
+                self.filesystem.delete_dir(self.path)
+            elif self.exists():
+                self.filesystem.delete_file(self.path)
 
     def open(self) -> pa.NativeFile:
         """The file's bytes, seekable."""

@@ -1,9 +1,13 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import raytrain
 from raytrain import DivergedError, RaytrainError
+from raytrain.training.memory import Need
 from raytrain.training.resources import Node, Plan, plan
 from tests.support import reviews, rows_of
 
@@ -112,3 +116,24 @@ def test_ray_train_s_workers_predict_the_same_and_drop_no_row(model, workers, al
     assert done.workers == workers
     assert fitted.weights["counts/item_reviews"].sum() == (rows_of(both).split != "test").sum()
     assert (fitted.predict(pairs).prediction - raytrain.predict(alone[model], pairs).prediction).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [({"reviews": 10**11}, r"It needs \d+ worker\(s\) with"), ({"n_items": 10**10}, "More workers won't help")],
+)
+def test_a_run_that_cannot_fit_is_told_so_before_it_starts(counts, message, films, tmp_path):
+    manifest = json.loads(Path(f"{films}/manifest.json").read_text())
+    (manifest if "n_items" in counts else manifest["buckets"][0]).update(counts)
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(RaytrainError, match=message):
+        raytrain.train("aae-rs", tmp_path, tmp_path / "run", gpus_per_worker=0)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_the_advised_number_of_workers_is_the_fewest_that_fit():
+    need, machine = Need(replicated=3e9, sharded=100e9), Node(cpus=8, gpus=0, memory=16e9, count=20)
+    assert need.workers(machine.memory) == 8
+    need.require(8, [machine])
+    with pytest.raises(RaytrainError, match=r"It needs 8 worker\(s\) with 16.0 GB each"):
+        need.require(7, [machine])

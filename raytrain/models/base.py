@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -48,6 +48,20 @@ class Weights:
         return Weights(pick(self.users), pick(self.shared))
 
 
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that training takes at its peak, for each of these. A word or a mention is one use in one review."""
+
+    review: float = 0
+    word: float = 0
+    mention: float = 0
+    user: float = 0
+    item: float = 0
+
+    def __add__(self, other: "Footprint") -> "Footprint":
+        return Footprint(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
 class ModelConfig(Settings):
     epochs: PositiveInt = 100
     patience: PositiveInt | None = 5  # Stop after this many epochs without a better validation error.
@@ -83,6 +97,10 @@ class Model(ABC, Generic[C]):
     def lacks(cls, manifest: dict[str, Any]) -> str | None:
         """What this model needs that the DATA with this manifest doesn't have."""
         return None
+
+    @classmethod
+    @abstractmethod
+    def footprint(cls, config: C) -> Footprint: ...
 
     @abstractmethod
     def epoch(self, number: int) -> dict[str, float]:

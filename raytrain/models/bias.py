@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from raytrain.models.base import Model, ModelConfig, Setup, Tensors, Weights, moments
+from raytrain.models.base import Footprint, Model, ModelConfig, Setup, Tensors, Weights, moments
 from raytrain.models.shard import TARGET, Shard
 
 PENALTIES = (1.0, 2.0, 3.5, 6.0, 10.0, 20.0, 50.0)
@@ -41,6 +41,11 @@ class Bias(Model[BiasConfig]):
         self.item_sum = item_sum[:, None] - self.item_count[:, None] * self.means[shard.catalogue.item_domain]
         self.user_bias = torch.zeros(shard.n_users, len(self.penalties), device=shard.device)
         self.item_bias = torch.zeros(shard.catalogue.n_items, len(self.penalties), device=shard.device)
+
+    @classmethod
+    def footprint(cls, config: BiasConfig) -> Footprint:
+        row = 3 * 4 * len(PENALTIES) ** 2  # Now, next and best.
+        return Footprint(review=30, user=row, item=row * 2)
 
     def epoch(self, number: int) -> dict[str, float]:
         shard, (user_penalty, item_penalty) = self.shard, self.penalties.T

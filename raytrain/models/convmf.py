@@ -4,7 +4,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from raytrain.models.base import Setup, Weights
+from raytrain.models.base import Footprint, Setup, Weights
 from raytrain.models.documents import documents
 from raytrain.models.mf import FACTORS, MfConfig, TextFactorisation, Tie
 from raytrain.models.parameters import Parameters, Rule, layer
@@ -36,6 +36,10 @@ class ConvMf(TextFactorisation[ConvMfConfig]):
         self.network = Parameters("adam", self.group, self.seed, shard.device)
         self.names = self.network.add_layer("first", self.documents.shape[1], config.hidden, gain=3.0)
         self.names += self.network.add_layer("second", config.hidden, config.rank, gain=0.1)
+
+    @classmethod
+    def footprint(cls, config: ConvMfConfig) -> Footprint:
+        return super().footprint(config) + Footprint(word=4, item=4 * config.words)
 
     def _read(self, rows: Tensor) -> Tensor:
         return layer(self.network, "second", layer(self.network, "first", rows).tanh())

@@ -7,7 +7,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from raytrain.models.base import Model, Setup, Tensors, Weights
+from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights
 from raytrain.models.mf import ITEM_BIAS, Mf, MfConfig
 from raytrain.models.parameters import Parameters, Rule, layer
 from raytrain.models.shard import AUXILIARY, TARGET, Shard
@@ -52,6 +52,10 @@ class Emcdr(Model[EmcdrConfig]):
     @classmethod
     def lacks(cls, manifest: dict[str, Any]) -> str | None:
         return None if len(manifest["scales"]) > 1 else "a second domain, from `prepare --auxiliary`"
+
+    @classmethod
+    def footprint(cls, config: EmcdrConfig) -> Footprint:
+        return Mf.footprint(config) + Mf.footprint(config)
 
     def epoch(self, number: int) -> dict[str, float]:
         losses = {name: part.sweep()["prediction"] for name, part in self.parts.items()}

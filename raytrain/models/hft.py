@@ -7,7 +7,7 @@ against a quadratic model of the corpus's likelihood, inside the same least-squa
 import torch
 from pydantic import PositiveFloat
 
-from raytrain.models.base import Setup, Weights
+from raytrain.models.base import Footprint, Setup, Weights
 from raytrain.models.mf import FACTORS, MfConfig, TextFactorisation, Tie
 from raytrain.models.parameters import generator
 from raytrain.models.shard import WORD_COUNTS
@@ -34,6 +34,10 @@ class Hft(TextFactorisation[HftConfig]):
         start = 1 + torch.rand(shard.catalogue.n_words, config.rank, generator=generator(self.seed, "topics"))
         self.topics = (start / start.sum(0)).to(shard.device)  # Phi, as words x topics.
         self.peakiness = torch.tensor(2.0, device=shard.device)  # Kappa.
+
+    @classmethod
+    def footprint(cls, config: HftConfig) -> Footprint:
+        return super().footprint(config) + Footprint(word=22, item=12 * config.rank**2)
 
     def epoch(self, number: int) -> dict[str, float]:
         factors, weight, peakiness = self.items.mean[:, FACTORS], self.config.corpus_weight, self.peakiness

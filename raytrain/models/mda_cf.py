@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from raytrain.models.base import Setup, Tensors, Weights
+from raytrain.models.base import Footprint, Setup, Tensors, Weights
 from raytrain.models.documents import documents
 from raytrain.models.group import Group
 from raytrain.models.mf import FACTORS, Factorisation, MfConfig, TextFactorisation, Tie
@@ -65,6 +65,10 @@ class MdaCf(TextFactorisation[MdaCfConfig]):
             ),
         )
         self.user_side, self.item_side = _Side(config, users, self.group), _Side(config, items, Group())
+
+    @classmethod
+    def footprint(cls, config: MdaCfConfig) -> Footprint:
+        return super().footprint(config) + Footprint(word=4, user=4 * config.words, item=4 * config.words)
 
     def _user_fit(self) -> Tensors:
         return self.user_side.fit(self.users.mean[:, FACTORS] * self.rated_users[:, None])

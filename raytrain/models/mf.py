@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import pad
 
-from raytrain.models.base import Model, ModelConfig, Setup, Tensors, Weights, dot, moments
+from raytrain.models.base import Footprint, Model, ModelConfig, Setup, Tensors, Weights, dot, moments
 from raytrain.models.factors import Factors
 from raytrain.models.group import Group
 from raytrain.models.parameters import scatter
@@ -91,6 +91,11 @@ class Factorisation(Model[C]):
             )
             for keys, held in ((shard.user_keys, ITEM_BIAS), (shard.catalogue.item_keys, USER_BIAS))
         )
+
+    @classmethod
+    def footprint(cls, config: C) -> Footprint:
+        row = 6 * (config.rank + 4) ** 2  # Three copies of a packed matrix.
+        return Footprint(review=50, user=row, item=row)
 
     def sweep(self, user_tie: Tie | None = None, item_tie: Tie | None = None) -> dict[str, float]:
         self.by_user.solve(self.users, self.items, self.noise, Group(), user_tie)

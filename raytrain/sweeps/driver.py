@@ -15,7 +15,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 
-from raytrain.storage import Place
+from raytrain.storage import Place, StorageError
 from raytrain.sweeps.ledger import Ledger, Record
 from raytrain.sweeps.points import Config
 from raytrain.sweeps.spec import Asha
@@ -87,6 +87,7 @@ class _Recorder(tune.Callback):
     def __init__(self, context: Context, stopped: set[str], record: Callable[[Record], None]) -> None:
         self.context, self.stopped, self.record = context, stopped, record
         self.results: dict[str, dict[str, Any]] = {}
+        self.storage_error: str | None = None
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
         self.results[trial.trial_id] = result
@@ -105,9 +106,16 @@ class _Recorder(tune.Callback):
         self._close(trial, outcome)
 
     def _close(self, trial: Any, outcome: dict[str, Any]) -> None:
+        """A trial that storage has failed is not recorded, so that it resumes with the sweep."""
         known = outcome | trial.config
-        self.record(Record(**{field.name: known[field.name] for field in fields(Record) if field.name in known}))
-        self.context.folder(trial.config["trial"]).remove()
+        if "storage_error" in known:
+            self.storage_error = known["storage_error"]
+            return
+        try:
+            self.record(Record(**{field.name: known[field.name] for field in fields(Record) if field.name in known}))
+            self.context.folder(trial.config["trial"]).remove()
+        except OSError as error:
+            self.storage_error = str(error)
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -144,11 +152,13 @@ def run_trials(
     }
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     trainable = tune.with_parameters(run_trial, context=context)
+    recorder = _Recorder(context, scheduler.asked_to_stop if scheduler else set(), record)
+    later = iter(lambda: None if recorder.storage_error else next(configs, None), None)
     with patch.dict(os.environ, environment):
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(
-                search_alg=_Queue(chain([first], configs), most),
+                search_alg=_Queue(chain([first], later), most),
                 scheduler=scheduler,
                 num_samples=-1,
                 reuse_actors=True,
@@ -159,8 +169,10 @@ def run_trials(
                 name=uuid4().hex,
                 storage_path=storage.path,
                 storage_filesystem=storage.filesystem,
-                callbacks=[_Recorder(context, scheduler.asked_to_stop if scheduler else set(), record), *callbacks],
+                callbacks=[recorder, *callbacks],
                 failure_config=tune.FailureConfig(max_failures=1),
                 verbose=0,
             ),
         ).fit()
+    if recorder.storage_error:
+        raise StorageError(f"the sweep's storage failed; the same command resumes it: {recorder.storage_error}")

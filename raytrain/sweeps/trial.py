@@ -16,7 +16,7 @@ from raytrain.errors import DivergedError
 from raytrain.models.group import Group
 from raytrain.models.registry import model_class
 from raytrain.models.shard import Shard
-from raytrain.storage import Place
+from raytrain.storage import Place, StorageError
 from raytrain.sweeps.spec import Asha, Spec
 from raytrain.training.job import Job
 from raytrain.training.loop import Epoch
@@ -86,6 +86,8 @@ def run_trial(config: dict[str, Any], context: Context) -> None:
             _in_this_actor(config, context, reporter)
     except DivergedError as error:
         outcome = {"status": "diverged", "error": str(error)}
+    except (StorageError, OSError) as error:
+        outcome = {"storage_error": str(error)}
     except Exception as error:
         outcome = {"status": "crashed", "error": f"{type(error).__name__}: {error}"}
     tune.report(reporter.result() | outcome | {"done": True})

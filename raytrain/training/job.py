@@ -21,6 +21,8 @@ from raytrain.storage import Place
 from raytrain.training.baselines import fit_baselines
 from raytrain.training.checkpoints import Checkpoints
 from raytrain.training.loop import Epoch, Fit
+from raytrain.training.memory import Need
+from raytrain.training.resources import Node
 from raytrain.training.worker import Worker
 
 Listener = Callable[[dict[str, Any]], None]  # Hears {"message": text} or an epoch's row of the history.
@@ -54,7 +56,15 @@ class Job:
         """Of all that decides the result. The number of workers doesn't."""
         return fingerprint([self.description, self.data.identity])
 
+    @property
+    def need(self) -> Need:
+        counts = {name: self.data.total(name) for name in ("reviews", "users", "words", "mentions")}
+        return Need.of(self.model, self.config, counts | {"items": self.data.manifest["n_items"]})
+
     def load(self, worker: Worker) -> Shard:
+        if worker.device.type == "cuda":  # Only a worker can tell how large its GPU is.
+            card = Node(0, 1, torch.cuda.get_device_properties(worker.device).total_memory, worker.group.size)
+            worker.together("start", lambda: self.need.require(worker.group.size, [card], "GPU memory"))
         lists = model_class(self.model).lists
         return worker.together(f"read {self.data.place}", lambda: self.data.shard(worker.buckets, lists, worker.device))
 

@@ -1,9 +1,10 @@
 """What the machine or the cluster has, and how a job's workers fit on it."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -57,6 +58,8 @@ def cores() -> int:
 
 def this_machine() -> list[Node]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):  # A container's limit; "max" where there is none.
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return [Node(cores(), torch.cuda.device_count(), memory)]
 
 

@@ -70,6 +70,8 @@ def train(
     with ExitStack() as stack:
         nodes = resources.survey(stack, address, job.data.place, run)
         plan = resources.plan(nodes, workers, gpus_per_worker, cpus_per_worker)
+        if not plan.gpus:
+            job.need.require(workers, nodes)
         draft = stack.enter_context(drafting(run, "run", overwrite=overwrite, job=job.fingerprint))
         progress.say(f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)")
         with relay.display("Epoch", chosen.epochs) as listen:

@@ -12,7 +12,7 @@ from raytrain.data import Data
 from raytrain.errors import RaytrainError
 from raytrain.models.base import Weights
 from raytrain.models.group import Group
-from raytrain.storage import Place
+from raytrain.storage import Place, StorageError
 from raytrain.weights_store import SHARED, bucket_file, write_weights
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Worker:
             messages[self.group.rank, : len(text)] = torch.tensor(list(text))
         for message in self.group.sum(messages.to(self.device)).cpu().numpy():
             if message.any():
-                raise RaytrainError(message.tobytes().rstrip(b"\0").decode(errors="ignore"))
+                raise StorageError(message.tobytes().rstrip(b"\0").decode(errors="ignore"))
         return result
 
     def write(self, folder: Place, weights: Weights) -> dict[str, int]:

@@ -8,9 +8,9 @@ from torch import Tensor
 from raytrain.models.aae_rs import network
 from raytrain.models.aae_rs.config import AutoencoderConfig
 from raytrain.models.aae_rs.inputs import Inputs, Step, level, of_new_users
-from raytrain.models.base import Model, Setup, Tensors, Weights, dot
-from raytrain.models.leaveout import regress
+from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, dot
 from raytrain.models.batches import Batch, batches, shuffled
+from raytrain.models.leaveout import regress
 from raytrain.models.parameters import Parameters, Rule
 from raytrain.models.shard import Shard
 
@@ -43,6 +43,11 @@ class Autoencoders(Model[C]):
                 self.layers += weights.add_matrix(f"{side}.profile", profile.shape[1], config.profile_units, 0.2)
         if config.averaged_steps > 1:
             weights.keep_average([name for name in self.tables + self.layers if "decoder" not in name])
+
+    @classmethod
+    def footprint(cls, config: C) -> Footprint:
+        row = 4 * (9 * config.hidden + 8 * config.width + 60)  # Values, gradients, Adam, the best copy; profiles.
+        return Footprint(review=330, user=row, item=row)
 
     def add_head(self) -> tuple[str, ...]:
         """Add the parameters that `head` reads, with names that begin with "head"."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from raytrain.models.aae_rs import network
 from raytrain.models.aae_rs.autoencoders import Autoencoders
 from raytrain.models.aae_rs.config import PAPER, AaeRsConfig
-from raytrain.models.base import Setup, Tensors
+from raytrain.models.base import Footprint, Setup, Tensors
 from raytrain.models.batches import Batch
 from raytrain.models.parameters import Rule, generator
 from raytrain.models.shard import WORDS
@@ -40,6 +40,10 @@ class AaeRs(Autoencoders[AaeRsConfig]):
         self.discriminator += weights.add_layer("discriminator.2", config.discriminator_hidden, 1)
         noise = torch.randn(_NOISE_ROWS, width, generator=generator(self.seed, "noise"))
         self.noise = noise.to(self.shard.device) * (config.lambda1 if config.noise is None else config.noise)
+
+    @classmethod
+    def footprint(cls, config: AaeRsConfig) -> Footprint:
+        return super().footprint(config) + Footprint(word=4 if config.side_rows else 16)
 
     def add_head(self) -> tuple[str, ...]:
         first = self.weights.add_layer("head.1", self.config.width - _skipped(self.config), self.config.head_hidden)

@@ -4,8 +4,10 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from raytrain.models.base import Model, Setup, Tensors, Weights, moments
+from raytrain.keys import Keys
+from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, moments
 from raytrain.models.factors import Factors
 from raytrain.models.parameters import generator, scatter
 from raytrain.models.rb_jtf import calibration
@@ -60,24 +62,32 @@ class RbJtf(Model[RbJtfConfig]):
     def lacks(cls, manifest: dict[str, Any]) -> str | None:
         return None if manifest["n_aspects"] else "aspects, which `prepare` mines from text or takes from a column"
 
+    @classmethod
+    def footprint(cls, config: RbJtfConfig) -> Footprint:
+        row = 6 * ((config.rank + 5) ** 2 + (config.concern_rank + 5) ** 2)  # Three copies of each packed matrix.
+        return Footprint(review=100 + 30 * config.mitigation, mention=90, user=row, item=row)
+
     def _joint(self, name: str, observed: Observed, rank: int) -> Joint:
-        config, shard, device = self.config, self.shard, self.shard.device
-        n_aspects, first = observed.linear.cube.shape[2], 3 * config.biases
+        shard, odd = self.shard, torch.arange(rank) % 2
+        # Zero is a local minimum of a penalised CP model, and small random factors end there. With half the
+        # components lifted on each side, the other side finds its own effects in its first step.
+        height = 1.0 if not self.config.biases else 0.5 if name == "concern" else 0.0
+        sides = zip((shard.user_keys, shard.catalogue.item_keys), _ones(self.config), (odd, 1 - odd), strict=True)
+        users, items = (self._factors(name, keys, ones, lifted * height) for keys, ones, lifted in sides)
+        return Joint(observed, users, items, self._aspects(name, observed.linear.cube.shape[2], rank), self.group)
+
+    def _factors(self, name: str, keys: Keys, ones: tuple[int, ...], lift: Tensor) -> Factors:
+        config, device = self.config, self.shard.device
+        start = pad(scatter(keys, len(lift), 0.3, self.seed, name) + lift, (3 * config.biases, 0)).to(device)
+        penalties = torch.full(start.shape[1:], config.penalty)
+        factors = Factors.starting(start, penalties, ones, bayesian=config.bayesian, relaxation=config.relaxation)
+        if config.bayesian:
+            factors.centre[int(config.biases) :] = lift.to(device)
+        return factors
+
+    def _aspects(self, name: str, n_aspects: int, rank: int) -> Aspects:
+        config, shard, device, first = self.config, self.shard, self.shard.device, 3 * self.config.biases
         width = first + rank
-        # Zero is a local minimum of a penalised CP model, and descent from small random factors ends there. Lifting
-        # half the components on each side lets the other side find biases in its first step.
-        odd = torch.arange(rank) % 2
-        lifts = (0, 0) if config.biases else (odd, 1 - odd)
-        users, items = (
-            Factors.starting(
-                torch.nn.functional.pad(scatter(keys, rank, 0.3, self.seed, name) + lift, (first, 0)).to(device),
-                torch.full((width,), config.penalty),
-                ones,
-                bayesian=config.bayesian,
-                relaxation=config.relaxation,
-            )
-            for keys, ones, lift in zip((shard.user_keys, shard.catalogue.item_keys), _ones(config), lifts, strict=True)
-        )
         # With biases, an aspect's rating is expected to follow the overall one until its entries say otherwise.
         centre = torch.full((n_aspects, width), float(config.biases and name == "rating"), device=device)
         start = 1 + 0.3 * torch.randn(n_aspects, width, generator=generator(self.seed, f"{name}/aspects")).to(device)
@@ -90,7 +100,7 @@ class RbJtf(Model[RbJtfConfig]):
         if config.bayesian and name == "rating":
             # A learnt prior and a free aspect row could trade a component's scale for ever; "overall" fixes it.
             penalty[len(shard.catalogue.aspect_domain) :] = _PINNED
-        return Joint(observed, users, items, Aspects(start, centre, penalty, self._laplacian(n_aspects)), self.group)
+        return Aspects(start, centre, penalty, self._laplacian(n_aspects))
 
     def _laplacian(self, n_aspects: int) -> Tensor | None:
         catalogue, mined = self.shard.catalogue, len(self.shard.catalogue.aspect_domain)
@@ -151,7 +161,7 @@ class RbJtf(Model[RbJtfConfig]):
         rating *= weights["spread"]
         return (
             concern,
-            torch.nn.functional.pad(share, (0, 1), value=overall_share),
+            pad(share, (0, 1), value=overall_share),
             rating.add_(weights["offset"][items][..., None]),
         )
 

@@ -7,7 +7,7 @@ from raytrain.keys import uniform
 from raytrain.models import profiles
 from raytrain.models.aae_rs import AaeRs
 from raytrain.models.aae_rs.config import AaeRsConfig
-from raytrain.models.base import Model, Setup, Tensors, Weights, predict
+from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, predict
 from raytrain.models.leaveout import Belief, regress
 from raytrain.models.shard import ASPECTS, TARGET, WORDS, Shard
 from raytrain.models.stack import neighbours, pairs
@@ -55,6 +55,11 @@ class Stack(Model[StackConfig]):
         self.network = AaeRs(_network_config(config), setup) if config.blend else None
         self.blend = torch.tensor(config.blend, device=self.shard.device)
         self.head_scores: Tensor | None = None
+
+    @classmethod
+    def footprint(cls, config: StackConfig) -> Footprint:
+        row = 40 * config.neighbours + 1000
+        return AaeRs.footprint(_network_config(config)) + Footprint(review=60, mention=10, user=row, item=row)
 
     def _fit_head(self) -> Weights:
         config, shard, group = self.config, self.shard, self.group

@@ -1,0 +1,70 @@
+"""Time to a peer's accuracy, on one thread. Neither side's time includes imports or reading the data."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks import peers
+from benchmarks.common import REAL, fit_of, real, show, timed
+from raytrain.models.base import predict
+
+
+def rmse(predictions, fitted, test):
+    return float(np.sqrt(np.square(peers.errors_of(predictions, fitted, test)).mean()))
+
+
+def ours(model, data, test, **settings):
+    """The time of a whole fit, with its last round on the validation rows, and its predictions."""
+    fit = fit_of(model, data, **settings)
+    seconds, weights = timed(fit.run)
+    items = pd.read_parquet(data / "items.parquet").item
+    users, items = (
+        torch.from_numpy(pd.Index(known).get_indexer(ids))
+        for known, ids in ((fit.shard.user_ids.to_pylist(), test.user), (items, test.item))
+    )
+    return seconds, predict(fit.model_class, fit.config, weights, users, items, fit.shard.catalogue.scale).numpy()
+
+
+def race(model, name, peer, run_peer, target):
+    """We get ever more epochs until our test RMSE is at least as good, and then our defaults' full run."""
+    data = real(name)
+    fitted, test = peers.rows_of(data)
+    theirs, predictions = run_peer(fitted, test)
+    goal = rmse(predictions, fitted, test)
+    ours(model, data, test, epochs=1, final_epochs=0)  # Imports.
+    whole, predictions = ours(model, data, test)
+    print(
+        f"  test RMSE on {name}: {peer} {goal:.4f}; {model}'s full run {rmse(predictions, fitted, test):.4f} in {whole:.2f} s"
+    )
+    for epochs in (1, 2, 3, 5, 8, 12, 20, 40):
+        seconds, predictions = ours(model, data, test, epochs=epochs)
+        if rmse(predictions, fitted, test) <= goal:
+            return show(f"{model} on {name}, {epochs} epoch(s) to the same RMSE", seconds, theirs, target, peer)
+    print(f"{model} on {name} does not reach the RMSE of {peer} (MISSED)")
+
+
+def best_of(peer, options):
+    """The peer's best setting on test, and the time of that one fit."""
+
+    def run(fitted, test):
+        results = [timed(lambda option=option: peer(fitted, test, option)) for option in options]
+        return min(results, key=lambda result: rmse(result[1], fitted, test))
+
+    return run
+
+
+def against_cmfrec():
+    for name in ("toys", "films"):
+        race("mf", name, "cmfrec", best_of(peers.cmfrec, peers.CMFREC_PENALTIES), 2)
+
+
+def against_cornac():
+    for name in ("instruments", "films"):
+        texts = pd.read_parquet(REAL / "bench" / f"{name}.parquet", columns=["user", "item", "text"])
+        race("hft", name, "Cornac's HFT", lambda *rows, texts=texts: timed(peers.cornac_hft(*rows, texts, 10)), 20)
+
+
+def against_myfm():
+    result = best_of(peers.myfm, [4])(*peers.rows_of(real("toys")))
+    for model in ("aae-rs", "stack"):
+        race(model, "toys", "myFM", lambda *rows: result, 2)

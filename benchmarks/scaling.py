@@ -1,0 +1,92 @@
+"""Whole commands, on generated reviews: more trials, more workers, more rows."""
+
+import shutil
+import tempfile
+
+import pandas as pd
+
+import raytrain
+from benchmarks.common import CACHE, generated, prepared, raytrain_cost, real, show, timed
+from raytrain import cluster
+
+_TRIALS = 200
+
+
+def _plain_trial(config, data):
+    """What one would write with Ray Tune alone: read the data, train, report each epoch."""
+    import torch
+    from ray import tune
+
+    from benchmarks.common import fit_of
+
+    torch.set_num_threads(1)
+    for epoch in fit_of("aae-rs", data, **config).epochs():
+        tune.report(epoch)
+
+
+def trials():
+    """Default aae-RS on instruments, over a grid. Tune's defaults get every 16th trial, which saves only time."""
+    from ray import tune
+
+    data, rates, penalties = real("instruments"), [0.002 * 1.15**k for k in range(20)], [1.7**k for k in range(10)]
+    fixed = {"epochs": 40, "patience": None}
+    grid = [fixed | {"learning_rate": rate, "table_penalty": penalty} for rate in rates for penalty in penalties][::16]
+    with cluster.connect(), tempfile.TemporaryDirectory() as out:
+        space = {"learning_rate": rates, "table_penalty": penalties}
+        config = {"models": ["aae-rs"], "settings": fixed, "space": space, "scheduler": "asha"}
+        ours, _ = timed(lambda: raytrain.tune(config, data, f"{out}/sweep"))
+        tuner = tune.Tuner(
+            lambda config: _plain_trial(config["point"], data),
+            param_space={"point": tune.grid_search(grid)},
+            run_config=tune.RunConfig(storage_path=out, verbose=0),
+        )
+        theirs, results = timed(tuner.fit)
+    assert not results.errors
+    print(f"  trials a minute: {60 * _TRIALS / ours:.0f} against {60 * len(grid) / theirs:.1f}")
+    show("a trial", ours / _TRIALS, theirs / len(grid), 10, "Tune's defaults")
+
+
+def workers():
+    data = prepared("generated-2M", lambda: generated(2_000_000))
+    for model in ("aae-rs", "rb-jtf"):
+        with tempfile.TemporaryDirectory() as out:
+            seconds = []
+            for count in (1, 2):
+                options = "--workers", count, "--cpus-per-worker", 1, "--set", "epochs=6", "--set", "final_epochs=0"
+                raytrain_cost("train", model, data, "--out", f"{out}/{count}", *options)
+                seconds.append(pd.read_parquet(f"{out}/{count}/history.parquet").seconds[1:].median())
+        show(f"{model} epoch on two workers, 2M reviews", seconds[1], seconds[0], 1.7, "one worker")
+
+
+def ten_million():
+    costs = {}
+    for count in (1_000_000, 10_000_000):
+        folder = CACHE / f"scale-{count}"
+        shutil.rmtree(folder, ignore_errors=True)
+        commands = {"prepare": ["prepare", generated(count), "--out", folder / "data"]}
+        for model in ("rb-jtf", "aae-rs"):
+            commands[f"train {model}"] = [
+                "train",
+                model,
+                folder / "data",
+                "--out",
+                folder / model,
+                "--set",
+                "epochs=10",
+            ]
+            commands[f"evaluate {model}"] = ["evaluate", folder / model]
+        for name, arguments in commands.items():
+            costs[name, count] = own = raytrain_cost(*arguments)
+            growth = f", {own.seconds / costs[name, 1_000_000].seconds:.1f}x the time of 1M" * (count > 1_000_000)
+            print(f"{name}, {count:,} reviews: {own}{growth}", flush=True)
+
+
+def small_jobs():
+    with tempfile.TemporaryDirectory() as out:
+        commands = {
+            "--help": (["--help"], 0.5),
+            "train aae-rs on instruments": (["train", "aae-rs", real("instruments"), "--out", f"{out}/run"], 10),
+            "demo": (["demo"], 60),
+        }
+        for name, (arguments, limit) in commands.items():
+            print(f"{name}: {raytrain_cost(*arguments).seconds:.2f} s (target {limit} s)", flush=True)

@@ -1,0 +1,65 @@
+"""Whether a job fits in memory, judged from DATA's counts before anything is loaded."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from raytrain.errors import RaytrainError
+from raytrain.models.base import Footprint, ModelConfig
+from raytrain.models.bias import Bias, BiasConfig
+from raytrain.models.registry import model_class
+from raytrain.training.resources import Node
+
+_PROCESS = 0.45e9  # Python, torch and Arrow.
+_SHARD = Footprint(review=90, user=40, item=20)
+
+
+@dataclass(frozen=True)
+class Need:
+    """Bytes at the peak. Each worker holds all of `replicated`, and its share of `sharded`."""
+
+    replicated: float
+    sharded: float
+
+    @classmethod
+    def of(cls, model: str, config: ModelConfig, counts: dict[str, Any]) -> "Need":
+        """`counts` are of reviews, users, items, words and mentions. The baselines are fitted after the model."""
+
+        def need(*parts: Footprint) -> Need:
+            sharded = sum(
+                p.review * counts["reviews"]
+                + p.user * counts["users"]
+                + p.word * counts["words"]
+                + p.mention * counts["mentions"]
+                for p in parts
+            )
+            return cls(_PROCESS + counts["items"] * sum(part.item for part in parts), sharded)
+
+        own, baseline = need(_SHARD, model_class(model).footprint(config)), need(_SHARD, Bias.footprint(BiasConfig()))
+        return cls(max(own.replicated, baseline.replicated), max(own.sharded, baseline.sharded))
+
+    def each(self, workers: int) -> float:
+        return self.replicated + self.sharded / workers
+
+    def workers(self, memory: float) -> int | None:
+        """The fewest that fit if each has `memory`. None if no number does."""
+        return math.ceil(self.sharded / (memory - self.replicated)) if memory > self.replicated else None
+
+    def require(self, workers: int, nodes: list[Node], kind: str = "memory") -> None:
+        """A node that doesn't say how much it has is given the benefit of the doubt."""
+        if (
+            sum(node.count * (node.memory // self.each(workers) if node.memory else workers) for node in nodes)
+            >= workers
+        ):
+            return
+        largest = max(node.memory for node in nodes)
+        problem = f"this run needs about {self.each(workers) / 1e9:,.1f} GB of {kind} for each of {workers} worker(s)"
+        if (needed := self.workers(largest)) is None:
+            raise RaytrainError(
+                f"{problem}. More workers won't help: the tables indexed by item alone take {self.replicated / 1e9:,.1f} GB "
+                f"on each, and there are {largest / 1e9:,.1f} GB. Use larger machines, a smaller model, or prepare with --core"
+            )
+        raise RaytrainError(
+            f"{problem}, which is more than there is. It needs {needed} worker(s) with {largest / 1e9:,.1f} GB each "
+            "to themselves: add machines and set --workers, or prepare with --core"
+        )
