@@ -59,8 +59,9 @@ def products(device="cpu", count=500_000):
             rate = spent["numbers"] / spent["seconds"]
             print(
                 f"{name}: {len(model.shard) / seconds / 1e6:.2f}M reviews/s. Sparse products take "
-                f"{spent['seconds'] / watched:.0%} of an epoch, at {rate / 1e9:.1f}G multiply-adds/s: {rate / best:.0%} of a "
-                f"bare users x items product of width 20, and {4 * rate / bandwidth:.0%} of the copy's bandwidth"
+                f"{spent['seconds'] / watched:.0%} of an epoch, at {rate / 1e9:.1f}G multiply-adds/s: "
+                f"{rate / best:.0%} of a bare users x items product of width 20, "
+                f"and {4 * rate / bandwidth:.0%} of the copy's bandwidth"
             )
 
 

@@ -34,7 +34,8 @@ def race(model, name, peer, run_peer, target):
     ours(model, data, test, epochs=1, final_epochs=0)  # Imports.
     whole, predictions = ours(model, data, test)
     print(
-        f"  test RMSE on {name}: {peer} {goal:.4f}; {model}'s full run {rmse(predictions, fitted, test):.4f} in {whole:.2f} s"
+        f"  test RMSE on {name}: {peer} {goal:.4f}; "
+        f"{model}'s full run {rmse(predictions, fitted, test):.4f} in {whole:.2f} s"
     )
     for epochs in (1, 2, 3, 5, 8, 12, 20, 40):
         seconds, predictions = ours(model, data, test, epochs=epochs)

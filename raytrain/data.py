@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from raytrain.folders import read_manifest
@@ -36,11 +37,14 @@ class Data:
     @classmethod
     def open(cls, where: PlaceLike, *, all_rows: bool = False) -> "Data":
         place = Place.of(where)
-        return cls(place, read_manifest(place, "data"), all_rows)
+        manifest = read_manifest(place, "data")
+        if all_rows:
+            manifest |= {key: manifest[f"{key}_of_all_rows"] for key in ("buckets", "scales")}
+        return cls(place, manifest, all_rows)
 
     @property
     def buckets(self) -> list[dict[str, int]]:
-        buckets: list[dict[str, int]] = self.manifest["buckets_of_all_rows" if self.all_rows else "buckets"]
+        buckets: list[dict[str, int]] = self.manifest["buckets"]
         return buckets
 
     @property
@@ -70,6 +74,15 @@ class Data:
         return pa.concat_tables(
             (folder / "items.parquet").read_parquet(columns) for folder in self._folders(self.place)
         )
+
+    def tested(self, bucket: int, users: pa.Array) -> pa.Array:
+        """For each of a bucket's `users`, the known items of their rows that are held out for testing."""
+        with (self.place / "held-out" / f"bucket-{bucket:05}.arrow").open() as stream:
+            held = pa.ipc.open_file(stream).read_all()
+        rows, items = pc.index_in(held["user"], users).fill_null(-1).to_numpy(), held["item"].to_numpy()
+        kept = (rows >= 0) & (items < self.manifest["n_items"]) & (not self.all_rows)
+        offsets = np.searchsorted(rows[kept], np.arange(len(users) + 1))  # Both are in order of the users' keys.
+        return pa.LargeListArray.from_arrays(offsets, items[kept])
 
     def shard(self, buckets: Sequence[int], lists: Sequence[str], device: torch.device) -> Shard:
         def read(file: Place) -> pa.Table:

@@ -76,8 +76,13 @@ class Fitted:
 
     @cached_property
     def reviewed(self) -> pa.Array:
-        """For each user, the rows of the items that they reviewed."""
+        """For each user, the rows of the items whose reviews the model has read."""
         return self._user_column("items")
+
+    @cached_property
+    def tested(self) -> pa.Array | None:
+        """The same for the reviews that were held out for testing."""
+        return self._user_column("tested") if self.newcomers is None else None
 
     @cached_property
     def items(self) -> pa.Table:
@@ -124,7 +129,7 @@ class Fitted:
         return pa.concat_tables(ranker.tables(rows)).to_pandas()
 
     def row_of(self, user: str | int) -> Tensor:
-        rows = self.user_rows(pa.array([str(user)]))
+        rows = self.user_rows(one_id(user))
         if rows[0] < 0:
             raise RaytrainError(f"{self.place} has no user {str(user)!r}; for a new user, pass their --reviews")
         return rows
@@ -149,6 +154,10 @@ class Fitted:
         from raytrain.serving.explanation import cp_tensors
 
         return cp_tensors(self)
+
+
+def one_id(given: str | int) -> pa.Array:
+    return pa.array([str(given).encode(errors="replace").decode()])  # A shell may pass bytes that aren't text.
 
 
 def _rows(ids: pa.Array | pa.ChunkedArray, known: pa.Array | pa.ChunkedArray) -> Tensor:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -164,3 +165,12 @@ def _publish(result: Place, out: Place, aside: Place) -> None:
     out.remove()
     result.copy_to(out, last=MANIFEST)
     marker.remove()
+
+
+def protect(out: Place, *inputs: object) -> None:
+    """Refuse an `out` that is, or holds, one of the command's inputs. Tables and None are passed over."""
+    for given in inputs:
+        if isinstance(given, list | tuple):
+            protect(out, *given)
+        elif isinstance(given, str | os.PathLike | Place) and f"{Place.of(given)}/".startswith(f"{out}/"):
+            raise RaytrainError(f"writing {out} would destroy the input {Place.of(given)}; choose another --out")

@@ -11,6 +11,11 @@ from raytrain.errors import RaytrainError
 from raytrain.storage import Place
 
 
+def plain(value: Any) -> Any:
+    """Users may write `none` where YAML wants `null`."""
+    return None if isinstance(value, str) and value.lower() in ("none", "null") else value
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

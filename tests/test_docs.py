@@ -46,7 +46,7 @@ def test_links_commands_and_options_exist(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists()
     for name, rest in re.findall(
-        r"(?:^|`|\$ |/)raytrain ([a-z]+)([^`\n#']*)", "\n".join(re.findall(r"`[^`]+`", text)), re.M
+        r"(?:^|`|\$ |/)raytrain ([a-z]+)([^`\n#']*)", "\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)), re.M
     ):
         known = {option for parameter in commands[name].params for option in parameter.opts}
         assert {word for word in shlex.split(re.sub(r"[][()]", " ", rest)) if word.startswith("--")} <= known

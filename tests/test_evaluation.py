@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import raytrain
 from raytrain.evaluation import intervals
+from raytrain.serving.ranking import Ranker
 from tests.support import SHARED, needs_shared, reviews, rows_of
 
 
@@ -31,7 +33,8 @@ def test_cold_users_are_reported_apart_beside_both_kinds_of_biases(both, trained
 
 def test_ndcg_and_recall_are_those_of_the_recommended_lists(films, trained):
     run, liked = trained("mf", films), rows_of(films, "test").query("rating >= 4")
-    lists, wanted = raytrain.recommend(run, all=True), liked.groupby("user").size()
+    ranker = Ranker(raytrain.load(run), 10, testing=True)
+    lists, wanted = pa.concat_tables(ranker.tables(ranker.everyone())).to_pandas(), liked.groupby("user").size()
     hits = lists.merge(liked).assign(gain=lambda hit: 1 / np.log2(hit["rank"] + 1)).groupby("user").gain
     ideal = wanted.map(lambda count: sum(1 / np.log2(rank + 2) for rank in range(min(count, 10))))
     found = raytrain.evaluate(run).to_dict()["ranking"]

@@ -45,10 +45,12 @@ def test_pairs_that_the_run_does_not_know_are_not_answered_with_a_constant(run, 
 def test_recommendations_are_the_best_unreviewed_items_by_brute_force(run, films):
     rows, model = rows_of(films).query("split != 'test'"), raytrain.load(run)
     pairs = pd.merge(rows[["user"]].drop_duplicates().head(40), rows[["item"]].drop_duplicates(), how="cross")
-    pairs = model.predict(pairs.merge(rows, how="left").query("rating.isna()")[["user", "item"]])
+    pairs = model.predict(
+        pairs.merge(rows_of(films)[["user", "item", "rating"]], how="left").query("rating.isna()")[["user", "item"]]
+    )
     pairs["merit"] = pairs.prediction + 0.1 * 4 * np.log10(pairs.item.map(rows.item.value_counts()))
     everyone = raytrain.recommend(run, all=True, top=5)
-    assert everyone.merge(rows).empty and set(everyone.user) == set(rows.user)
+    assert everyone.merge(rows_of(films)).empty and set(everyone.user) == set(rows.user)
     unclipped = [(user, own) for user, own in pairs.groupby("user") if own.prediction.between(1, 5, "neither").all()]
     assert len(unclipped) > 5
     for user, own in unclipped:
@@ -100,6 +102,21 @@ def test_a_newcomer_s_books_predict_their_films(both, trained):
 def test_a_mistake_is_named(run, arguments, message):
     with pytest.raises(RaytrainError, match=message):
         raytrain.recommend(run, **arguments)
+
+
+def test_an_output_never_replaces_an_input(run, films, tmp_path):
+    given = tmp_path / "reviews.csv"
+    rows_of(films, "test").to_csv(given)
+    before = given.read_bytes()
+    for attempt in (
+        lambda: raytrain.predict(run, given, given),
+        lambda: raytrain.recommend(run, reviews=given, out=given),
+        lambda: raytrain.recommend(run, all=True, out=f"{run}/items.parquet"),
+        lambda: raytrain.train("bias", films, films.parent, overwrite=True),
+    ):
+        with pytest.raises(RaytrainError, match="would destroy the input"):
+            attempt()
+    assert given.read_bytes() == before
 
 
 def test_only_rb_jtf_explains(run):

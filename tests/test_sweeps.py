@@ -37,13 +37,18 @@ def test_every_built_in_sweep_is_valid_and_every_model_has_one():
         ({"space": {"rank": {"low": 1, "high": 5}}}, "needs `search: random`"),
         ({"search": "random", "space": {"rank": {"low": 1, "high": 4}}}, "valid integer"),
         ({"search": "optuna", "space": {"penalty": {"low": 0, "high": 1, "log": True}}}, "low > 0"),
+        (
+            {"models": ["rb-jtf"], "search": "random", "space": {"solver": ["block", "cg"], "bayesian": [False, True]}},
+            "needs bayesian=false",
+        ),
+        ({"search": "random", "space": {"rank": {"low": 1.5, "high": 4, "whole": True}}}, "whole ends"),
         ({"scheduler": "hyperband"}, "write asha"),
         ({"prepare": {"train_share": [7]}}, "train_share=7"),
         ({"prepare": {"train_share": 0.5}}, "made from a table"),
         ({"resources": {"cpus": 10**4}}, "room for 0"),
         ({"models": ["mf", "mf"]}, "its own `label`"),
         ({"models": ["emcdr"]}, "second domain"),
-        ({"space": dict.fromkeys(("rank", "penalty", "epochs"), [*range(1, 100)])}, "the limit is"),
+        ({"space": {key: [*range(1, 100)] for key in ("rank", "penalty", "epochs")}}, "the limit is"),
     ],
 )
 def test_a_mistake_is_refused_before_any_trial(config, message, films, tmp_path):
@@ -66,6 +71,22 @@ def test_optuna_learns_and_a_resumed_search_repeats_nothing(tmp_path):
                 break
     assert len(seen) == len(ledger) == 80 and len(set(seen)) == 40
     assert ledger.winners()["mf", ""][1].settings["penalty"] == pytest.approx(7, abs=1.5)
+
+
+def test_models_may_share_the_name_of_a_setting(tmp_path):
+    ledger = Ledger(Place.of(tmp_path))
+    for model, pull in (("aae-rs", "sum"), ("rb-jtf", 10.0)):
+        ledger.add(Record(model, model, model, "", 0, 0, {"pull": pull}, "finished", curve=[1.0]))
+    assert ledger.table()["pull"].to_pylist() == ["sum", "10.0"]
+
+
+def test_variants_are_not_prepared_from_changed_files(tmp_path):
+    rows = synthetic.reviews(300).to_pandas()
+    rows.to_csv(tmp_path / "rows.csv")
+    raytrain.prepare(tmp_path / "rows.csv", tmp_path / "data")
+    rows.assign(rating=6 - rows.rating).to_csv(tmp_path / "rows.csv")
+    with pytest.raises(RaytrainError, match="have changed"):
+        raytrain.tune({"models": ["mf"], "prepare": {"train_share": 0.5}}, tmp_path / "data", tmp_path / "sweep")
 
 
 def test_a_killed_sweep_resumes_without_repeating_trials(films, command, tmp_path):

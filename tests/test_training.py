@@ -59,7 +59,7 @@ def test_a_mistake_is_named_at_once(model, arguments, message, films, tmp_path):
 
 
 def test_settings_override_the_config_file_which_overrides_the_preset(films, tmp_path):
-    (tmp_path / "c.yaml").write_text("epochs: 2\nlambda2: 1e-3\nhidden: 5\n")
+    (tmp_path / "c.yaml").write_text("epochs: 2\nlambda2: 1e-3\nhidden: 5\nside_rows: none\n")
     run = raytrain.train(
         "aae-rs", films, tmp_path / "run", preset="paper", config=tmp_path / "c.yaml", settings={"hidden": 4}
     )
@@ -72,12 +72,12 @@ def test_nothing_is_overwritten_unless_asked(films, tmp_path):
     with pytest.raises(RaytrainError, match="already exists"):
         raytrain.train("mf", films, tmp_path / "run")
     with pytest.raises(RaytrainError, match="was not made by `raytrain train`"):
-        raytrain.train("mf", films, films, overwrite=True)
+        raytrain.train("mf", films, tmp_path, overwrite=True)
     assert raytrain.load(raytrain.train("mf", films, tmp_path / "run", overwrite=True)).manifest["model"] == "mf"
 
 
 def test_all_rows_learns_from_the_test_rows_and_has_no_test_error(tmp_path):
-    rows = reviews("films", 2000).to_pandas().assign(part="train")
+    rows = reviews("films", 2000).to_pandas().assign(part="train").query("rating > 1")
     held = pd.DataFrame({"user": [*rows.user.unique()[:40], "fresh"], "item": "flop", "rating": 1.0, "part": "test"})
     data = raytrain.prepare(pd.concat([rows, held]), tmp_path / "data", split="column:part")
     usual, everything = (raytrain.train("rb-jtf", data, tmp_path / str(flag), all_rows=flag) for flag in (False, True))

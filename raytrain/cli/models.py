@@ -17,7 +17,7 @@ def _parsed(settings: list[str] | None) -> dict[str, Any]:
     pairs = [setting.partition("=") for setting in settings or ()]
     if broken := [key for key, sign, _ in pairs if not sign]:
         raise RaytrainError(f"--set {broken[0]}: write KEY=VALUE, such as epochs=20")
-    return {key.strip(): None if value.lower() in ("null", "none") else value for key, _, value in pairs}
+    return {key.strip(): value for key, _, value in pairs}
 
 
 def demo(out: Annotated[str | None, Option(help="Keep the demo's files in this new folder.")] = None) -> None:

@@ -27,7 +27,7 @@ class Ranking:
 
 def rank(fitted: Fitted, scores: Scores, top: int, most_users: int | None) -> Ranking | None:
     """None when no known user liked a test item. A liked item that the run doesn't know counts as missed."""
-    ranker, (low, high) = Ranker(fitted, top), fitted.scale
+    ranker, (low, high) = Ranker(fitted, top, testing=True), fitted.scale
     liked = (scores.rows["rating"].to_numpy() >= low + LIKED * (high - low) - 1e-6) & (scores.users >= 0).numpy()
     user, item, width = scores.users.numpy()[liked], scores.items.numpy()[liked], len(fitted.items) + 1
     everyone, wanted = np.unique(user, return_counts=True)

@@ -38,7 +38,7 @@ class Scores:
         users, items, weights = fitted.user_rows(rows["user"]), fitted.item_rows(rows["item"]), fitted.weights
         rating = rows["rating"].to_numpy()
         activity = weights["counts/target_reviews"][users].long().numpy()
-        known_user, known_item = (weights["counts/reviews"][users] > 0).numpy(), (items >= 0).numpy()
+        known_user, known_item = fitted.knows(users).numpy(), (items >= 0).numpy()
         groups = {"known": known_user & known_item, "unknown_user": ~known_user, "unknown_item": ~known_item}
         names = ["biases"]
         if len(fitted.manifest["scales"]) > 1:

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from raytrain.models.group import Group
@@ -60,6 +60,10 @@ class Footprint:
 
     def __add__(self, other: "Footprint") -> "Footprint":
         return Footprint(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+Penalty = Annotated[float, Field(ge=1e-4, le=1e9)]  # What float32 normal equations can take.
+Units = Annotated[int, Field(ge=1, le=4096)]
 
 
 class ModelConfig(Settings):

@@ -4,7 +4,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from raytrain.models.base import Footprint, Setup, Weights
+from raytrain.models.base import Footprint, Setup, Units, Weights
 from raytrain.models.documents import documents
 from raytrain.models.mf import FACTORS, MfConfig, TextFactorisation, Tie
 from raytrain.models.parameters import Parameters, Rule, layer
@@ -15,7 +15,7 @@ _STEPS = 5
 
 class ConvMfConfig(MfConfig):
     words: PositiveInt = Field(1000, le=20_000)
-    hidden: PositiveInt = 32
+    hidden: Units = 32
     tie: PositiveFloat = 5.0  # The paper's lambda_V.
     network_penalty: NonNegativeFloat = 0.3
     learning_rate: PositiveFloat = 0.01

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights
+from raytrain.models.base import Footprint, Model, Setup, Tensors, Units, Weights
 from raytrain.models.mf import ITEM_BIAS, Mf, MfConfig
 from raytrain.models.parameters import Parameters, Rule, layer
 from raytrain.models.shard import AUXILIARY, TARGET, Shard
@@ -17,7 +17,7 @@ _STEPS = 20
 
 
 class EmcdrConfig(MfConfig):
-    hidden: PositiveInt = 16
+    hidden: Units = 16
     network_penalty: NonNegativeFloat = 0.3
     learning_rate: PositiveFloat = 0.02
 

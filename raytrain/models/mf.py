@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn.functional import pad
 
-from raytrain.models.base import Footprint, Model, ModelConfig, Setup, Tensors, Weights, dot, moments
+from raytrain.models.base import Footprint, Model, ModelConfig, Penalty, Setup, Tensors, Weights, dot, moments
 from raytrain.models.factors import Factors
 from raytrain.models.group import Group
 from raytrain.models.parameters import scatter
@@ -25,8 +25,8 @@ class MfConfig(ModelConfig):
     epochs: PositiveInt = 40
     rank: PositiveInt = Field(8, le=128)
     bayesian: bool = True  # Learn the penalties, starting from the two below.
-    penalty: PositiveFloat = 5.0
-    bias_penalty: PositiveFloat = 5.0
+    penalty: Penalty = 5.0
+    bias_penalty: Penalty = 5.0
     relaxation: float = Field(1.0, gt=0, lt=2)
 
 

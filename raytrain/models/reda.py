@@ -2,14 +2,15 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 
 from raytrain.models.aae_rs.autoencoders import Autoencoders
 from raytrain.models.aae_rs.config import AutoencoderConfig
+from raytrain.models.base import Units
 
 
 class RedaConfig(AutoencoderConfig):
-    hidden: PositiveInt = 20
+    hidden: Units = 20
     table_penalty: NonNegativeFloat = 1.0
     profile_units: Literal[0] = 0
     product: Literal[True] = True

@@ -7,7 +7,7 @@ from typing import Any
 from raytrain.errors import RaytrainError
 from raytrain.models import MODELS
 from raytrain.models.base import Model, ModelConfig
-from raytrain.settings import suggestion
+from raytrain.settings import plain, suggestion
 
 
 def model_class(name: str) -> type[Model[Any]]:
@@ -23,4 +23,6 @@ def configure(name: str, preset: str | None = None, settings: Mapping[str, Any] 
     presets: dict[str, dict[str, Any]] = {"default": {}} | model.presets
     if (preset or "default") not in presets:
         raise RaytrainError(f"{name} has no preset {preset!r}{suggestion(str(preset), list(presets))}")
-    return model.Config.checked(presets[preset or "default"] | dict(settings or {}), name)
+    return model.Config.checked(
+        presets[preset or "default"] | {key: plain(value) for key, value in (settings or {}).items()}, name
+    )

@@ -37,7 +37,11 @@ def assign(runner: Runner, work: Work, cuts: Cuts, result: Place) -> Assigned:
         totals.append(part.totals)
         digests += part.digests
     work.discard("lined")
-    summed = pl.concat(totals).group_by("domain").agg(pl.exclude("low", "high").sum(), pl.min("low"), pl.max("high"))
+    summed = (
+        pl.concat(totals)
+        .group_by("domain")
+        .agg(pl.exclude("low", "high", "lowest", "highest").sum(), pl.min("low", "lowest"), pl.max("high", "highest"))
+    )
     return Assigned(summed.sort("domain"), items.result().sort("key"), sorted(digests))
 
 
@@ -75,4 +79,8 @@ def _totals(rows: pl.DataFrame) -> pl.DataFrame:
         "training_size": pl.col("size").filter(split == TRAIN).cast(pl.Int64).sum(),
     }
     whole = {name: count.cast(pl.Int64) for name, count in counts.items()}
-    return rows.with_columns(shared=is_shared()).group_by("domain").agg(**whole, low=seen.min(), high=seen.max())
+    return (
+        rows.with_columns(shared=is_shared())
+        .group_by("domain")
+        .agg(**whole, low=seen.min(), high=seen.max(), lowest=pl.min("rating"), highest=pl.max("rating"))
+    )

@@ -77,6 +77,7 @@ def prepare(
         raise RaytrainError("--split cold hides users whom another domain knows; add that domain with --auxiliary")
     if config.embedding_model:
         load_embedding_model(config.embedding_model)  # So that a wrong name fails now, not after the long stages.
+    folders.protect(place, [domain.addresses for domain in domains], business)
     with folders.drafting(place, "data", overwrite=overwrite) as draft, _runner(address, domains, draft) as runner:
         return _build(runner, config, domains, draft, place)
 
@@ -126,6 +127,8 @@ def _build(
         "config": {**recorded(domains), **config.model_dump()},
         "fingerprint": folders.fingerprint([assigned.digests, [shard.digest for shard in shards], learnt]),
         "scales": [list(scale) for scale in totals.select("low", "high").iter_rows()],
+        "scales_of_all_rows": [list(scale) for scale in totals.select("lowest", "highest").iter_rows()],
+        "input": f"{merged.checksum:016x}",
         "n_items": summary.n_items,
         "n_words": summary.n_words,
         "n_aspects": len(lexicon.aspects),

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
+import numpy as np
 import polars as pl
 
 from raytrain import keys
@@ -19,18 +20,20 @@ class Merged:
     items: pl.DataFrame  # item_key, domain, reviews, signature
     shared_users: int
     some_users: pl.DataFrame  # user, user_key, domain
+    checksum: int  # Of the rows, in any order and whatever their split.
 
 
 def merge_repeats(runner: Runner, work: Work, strays: Sequence[list[float]]) -> Merged:
     """`strays` are each domain's ratings whose rows are left out first."""
     items = Fold(lambda rows: rows.group_by("item_key", "domain").agg(pl.sum("reviews"), pl.min("signature")))
-    shared, users = 0, []
+    shared, checksum, users = 0, 0, []
     for part in runner.map("Merging repeats", partial(_merge, work, strays), range(work.buckets)):
         items.add(part.items)
         shared += part.shared_users
+        checksum ^= part.checksum
         users.append(part.some_users)
     work.discard("keys", "zeros")
-    return Merged(items.result(), shared, pl.concat(users))
+    return Merged(items.result(), shared, pl.concat(users), checksum)
 
 
 def is_shared() -> pl.Expr:
@@ -57,4 +60,8 @@ def _merge(work: Work, strays: Sequence[list[float]], bucket: int) -> Merged:
     )
     users = rows.select("user", "user_key", "domain").unique(["user_key", "domain"], maintain_order=True)
     shared = len(users) - users["user_key"].n_unique()
-    return Merged(items, shared, users.group_by("domain").head(USER_SAMPLE))
+    content = rows.select("item_key", pl.col("time").fill_null(0), "text_size", (pl.col("rating") * 1e4).cast(pl.Int64))
+    row_keys = reduce(
+        keys.mix, (column.to_numpy().astype(np.uint64) for column in content), rows["user_key"].to_numpy()
+    )
+    return Merged(items, shared, users.group_by("domain").head(USER_SAMPLE), int(np.bitwise_xor.reduce(row_keys)))

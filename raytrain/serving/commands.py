@@ -11,6 +11,7 @@ import torch
 from raytrain import cluster, formats, progress
 from raytrain.errors import RaytrainError
 from raytrain.fitted import Fitted, load
+from raytrain.folders import protect
 from raytrain.serving.ranking import Ranker
 from raytrain.storage import Place, PlaceLike
 
@@ -35,11 +36,15 @@ def predict(
     columns: Mapping[str, str] | None = None,
 ) -> "pd.DataFrame":
     """A rating for each (user, item) of `pairs`, in order. With `reviews`, their authors are described by those."""
-    place = out and formats.check_output(out)
-    fitted, table = load(run), formats.read_pairs(pairs, columns)
+    place = _output(out, run, pairs, reviews)
+    named = formats.ReadOptions.checked({"columns": columns}, "--column").columns
+    fitted, table = (
+        load(run),
+        formats.read_pairs(pairs, {role: named[role] for role in ("user", "item") if role in named}),
+    )
     found = fitted.predict_table(table)
     if reviews is not None:
-        newcomers = fitted.with_reviews(reviews, domain=domain)
+        newcomers = fitted.with_reviews(reviews, domain=domain, columns=named)
         is_new, theirs = (newcomers.user_rows(table["user"]) >= 0).numpy(), newcomers.predict_table(table)
         if not is_new.any():
             raise RaytrainError(f"no pair is for an author of the reviews, such as {newcomers.users[0].as_py()!r}")
@@ -48,6 +53,16 @@ def predict(
     if place:
         formats.write_table(found, place)
     return found.to_pandas()
+
+
+def _output(out: PlaceLike | None, run: PlaceLike, *inputs: object) -> Place | None:
+    if out is None:
+        return None
+    place, folder = formats.check_output(out), Place.of(run)
+    protect(place, *inputs, [folder / name for name in ("items.parquet", "history.parquet")])
+    if place.parent in [folder / name for name in ("users", "test", "lexicon")]:
+        raise RaytrainError(f"{place.parent} is part of the run; choose another --out")
+    return place
 
 
 def _require_some_known(fitted: Fitted, found: pa.Table) -> None:
@@ -85,7 +100,7 @@ def recommend(
     """
     if (user is not None) + all + (reviews is not None) != 1:
         raise RaytrainError("give exactly one of --user, --all and --reviews")
-    place, fitted = out and formats.check_output(out), load(run)
+    place, fitted = _output(out, run, reviews), load(run)
     ranker = Ranker(
         fitted if reviews is None else fitted.with_reviews(reviews, domain=domain, columns=columns), top, popularity
     )

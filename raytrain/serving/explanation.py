@@ -4,10 +4,9 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from raytrain.errors import RaytrainError
-from raytrain.fitted import Fitted
+from raytrain.fitted import Fitted, one_id
 from raytrain.models.rb_jtf import RbJtf
 from raytrain.models.rb_jtf.config import RbJtfConfig
 from raytrain.printing import table
@@ -62,7 +61,7 @@ def explain(fitted: Fitted, user: str, item: str) -> Explanation:
     config, users, items = (
         _config(fitted, "aspects to explain"),
         fitted.row_of(user),
-        fitted.item_rows(pa.array([item])),
+        fitted.item_rows(one_id(item)),
     )
     if items[0] < 0:
         raise RaytrainError(f"{fitted.place} has no item {item!r} in its target domain")

@@ -25,13 +25,14 @@ class Ranker:
     The second term favours items whose prediction rests on evidence, and which people do pick.
     """
 
-    def __init__(self, fitted: Fitted, top: int, popularity: float | None = None) -> None:
+    def __init__(self, fitted: Fitted, top: int, popularity: float | None = None, *, testing: bool = False) -> None:
         popularity = POPULARITY if popularity is None else popularity
         if not 1 <= top <= MAX_TOP:
             raise RaytrainError(f"--top must be between 1 and {MAX_TOP:,}")
         if not 0 <= popularity <= 1000:
             raise RaytrainError("--popularity must be between 0 and 1000")
         self.fitted, self.top = fitted, top
+        self.seen = [fitted.reviewed] + ([] if testing or fitted.tested is None else [fitted.tested])
         self.counts = fitted.weights["counts/item_reviews"]
         self.bonus = self.counts.clamp(min=1).log10() * (popularity * (fitted.scale[1] - fitted.scale[0]))
         self.catalogue = torch.from_numpy(np.flatnonzero(fitted.items["domain"].to_numpy() == TARGET))
@@ -62,10 +63,10 @@ class Ranker:
         column = torch.full((len(self.counts),), -1).index_put_((candidates,), torch.arange(len(candidates)))
         for block in users.split(min(256, max(8, _BLOCK // len(candidates)))):
             merit = self.counts[candidates].repeat(len(block), 1) if by_popularity else self.merit(block, candidates)
-            seen = self.fitted.reviewed.take(block.numpy())
-            rows = torch.repeat_interleave(torch.tensor(seen.offsets.to_numpy()).diff())
-            columns = column[torch.tensor(seen.values.to_numpy())]
-            merit[rows[columns >= 0], columns[columns >= 0]] = -torch.inf
+            for seen in (lists.take(block.numpy()) for lists in self.seen):
+                rows = torch.repeat_interleave(torch.tensor(seen.offsets.to_numpy()).diff())
+                columns = column[torch.tensor(seen.values.to_numpy())]
+                merit[rows[columns >= 0], columns[columns >= 0]] = -torch.inf
             values, places = merit.topk(min(self.top, len(candidates)))
             items = torch.where(values > -torch.inf, candidates[places], -1)
             if len(candidates) < len(self.catalogue) and (short := items[:, -1] < 0).any():

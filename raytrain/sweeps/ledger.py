@@ -73,5 +73,8 @@ class Ledger(dict[str, Record]):
         ]
         table = pa.Table.from_pylist(rows)
         for key in dict.fromkeys(key for record in records for key in record.settings):
-            table = table.append_column(key, pa.array([record.settings.get(key) for record in records]))
+            values = [record.settings.get(key) for record in records]
+            if len({type(value) for value in values} - {type(None)}) > 1:  # Two models can share a setting's name.
+                values = [None if value is None else str(value) for value in values]
+            table = table.append_column(key, pa.array(values))
         return table

@@ -19,7 +19,7 @@ from pydantic import (
 from raytrain.errors import RaytrainError
 from raytrain.models.base import ModelConfig
 from raytrain.models.registry import configure, model_class
-from raytrain.settings import Settings, read_yaml, suggestion
+from raytrain.settings import Settings, plain, read_yaml, suggestion
 from raytrain.storage import Place, PlaceLike
 
 BUILT_IN = Path(__file__).parents[1] / "tune_configs"
@@ -38,6 +38,8 @@ class Range(Settings):
     def _ordered(self) -> Self:
         if self.low >= self.high or (self.log and self.low <= 0):
             raise ValueError("a range needs low < high, and low > 0 with log")
+        if self.whole and not (self.low.is_integer() and self.high.is_integer()):
+            raise ValueError("a range of whole numbers needs whole ends")
         return self
 
 
@@ -67,7 +69,11 @@ class Entry(Settings):
     def read(self, key: str, value: Any) -> Any:
         """`value` as the model's config holds it: YAML takes 1e-3 for text."""
         kind: Any = model_class(self.model).Config.model_fields[key].annotation
-        return TypeAdapter(kind).dump_python(TypeAdapter(kind).validate_python(value), mode="json")
+        return TypeAdapter(kind).dump_python(TypeAdapter(kind).validate_python(plain(value)), mode="json")
+
+    @property
+    def first(self) -> dict[str, Any]:
+        return {key: values.low if isinstance(values, Range) else values[0] for key, values in self.space.items()}
 
     @property
     def is_listed(self) -> bool:
@@ -107,9 +113,9 @@ class Entry(Settings):
             else v
             for key, v in self.space.items()
         }
-        for key, values in ends.items():
-            for value in values:
-                self.config({other: options[0] for other, options in ends.items()} | {key: value})
+        choices = [(key, value) for key, values in ends.items() for value in values]
+        for pair in itertools.combinations_with_replacement(choices, 2):  # Settings rule each other out in pairs.
+            self.config(self.first | dict(pair))
 
 
 class Asha(Settings):
@@ -151,7 +157,9 @@ class Spec(Settings):
 
     @property
     def variants(self) -> list[dict[str, Any]]:
-        return [dict(zip(self.prepare, values, strict=True)) for values in itertools.product(*self.prepare.values())]
+        # YAML reads the word `off` as false.
+        options = (["off" if value is False else plain(value) for value in values] for values in self.prepare.values())
+        return [dict(zip(self.prepare, values, strict=True)) for values in itertools.product(*options)]
 
 
 _INHERITED = ("preset", "settings", "space", "search", "trials")

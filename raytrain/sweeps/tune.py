@@ -5,18 +5,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import product
 from typing import Any
 
 from raytrain import cluster
 from raytrain.data import Data
 from raytrain.errors import RaytrainError
-from raytrain.folders import drafting, fingerprint, write_manifest
+from raytrain.folders import drafting, fingerprint, protect, write_manifest
 from raytrain.printing import table
 from raytrain.storage import Place, PlaceLike
 from raytrain.sweeps.spec import read_spec
 from raytrain.sweeps.variants import make_variant, wanted_changes
 from raytrain.training import resources
-from raytrain.training.job import require_trainable
+from raytrain.training.job import Job, require_trainable
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,17 @@ def tune(
     for name in spec.loggers:
         if not find_spec(name):
             raise RaytrainError(f"the sweep logs to {name}, which is not installed; pip install {name}")
-    if "aspects" not in spec.prepare:
-        for entry in spec.models:
-            require_trainable(entry.model, source, asked.workers)
+    protect(place, data, config)
     job = fingerprint([spec.model_dump(mode="json", exclude={"resources", "concurrency", "loggers"}), source.identity])
     with ExitStack() as stack:
         nodes = resources.survey(stack, address, source.place, place)
         plan = resources.plan(nodes, asked.workers, asked.gpus, asked.cpus)
         draft = stack.enter_context(drafting(place, "sweep", overwrite=overwrite, job=job))
         variants = [make_variant(changes, source, draft.work / "data", address) for changes in wanted]
+        for variant, entry in product(variants, spec.models):
+            require_trainable(entry.model, variant.data, plan.workers)
+            if not plan.gpus:  # By the first point. A later one may need more, and then crashes alone.
+                Job(entry.model, "", entry.config(entry.first), variant.data, 0).need.require(plan.workers, nodes)
         with cluster.connect(address):
             from raytrain.sweeps.rounds import Rounds
             from raytrain.sweeps.trial import Context

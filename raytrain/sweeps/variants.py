@@ -46,7 +46,7 @@ def make_variant(changes: dict[str, Any], data: Data, folder: Place, address: st
         progress.say(f"Preparing {Variant(changes, data).name}")
         prepare(**config | changes, out=out, address=address)
     made = Data.open(out)
-    if any(counts["read"] != data.manifest["counts"][name]["read"] for name, counts in made.manifest["counts"].items()):
+    if made.manifest["input"] != data.manifest["input"]:
         out.remove()
         raise RaytrainError(f"the files that {data.place} was made from have changed; prepare it again")
     return Variant(changes, made)

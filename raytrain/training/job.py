@@ -109,7 +109,10 @@ class Job:
         users, start = shard.users_table(), 0
         for bucket, count in worker.users.items():
             name = f"bucket-{bucket:05}.parquet"
-            (run / "users" / name).write_parquet(users.slice(start, count))
+            own = users.slice(start, count)
+            (run / "users" / name).write_parquet(
+                own.append_column("tested", self.data.tested(bucket, own["user"].combine_chunks()))
+            )
             start += count
             if self.data.all_rows:
                 continue

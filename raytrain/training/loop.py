@@ -55,7 +55,7 @@ class Fit:
             config.patience or math.inf
         ):
             started = time.perf_counter()
-            losses = model.epoch(done + 1)
+            losses = self._epoch(model, done + 1)
             measured = losses | {"valid_rmse": self._validate(model)}
             self._require_finite(measured, done + 1)
             progress.latest = model.state()
@@ -72,13 +72,20 @@ class Fit:
         model = self.build(hold_out=False)
         model.restore(progress.best.copy())
         for number in range(self.config.final_epochs):
-            self._require_finite(model.epoch(progress.best_epoch + number + 1), progress.best_epoch + number + 1)
+            self._require_finite(self._epoch(model, progress.best_epoch + number + 1), progress.best_epoch + number + 1)
         return model.export()
 
     def run(self) -> Weights:
         for _ in self.epochs():
             pass
         return self.finish()
+
+    @staticmethod
+    def _epoch(model: Model[Any], number: int) -> Epoch:
+        try:
+            return model.epoch(number)
+        except torch.linalg.LinAlgError:  # Only replicated systems are solved so: every worker is here.
+            return {"a system of equations": math.nan}
 
     def _validate(self, model: Model[Any]) -> float:
         valid = model.valid
@@ -90,5 +97,5 @@ class Fit:
         if broken := [name for name, value in measured.items() if not math.isfinite(value)]:
             raise DivergedError(
                 f"training diverged in epoch {epoch}: {broken[0]} is {measured[broken[0]]}; "
-                "lower the learning rate or the weights of the losses"
+                "lower the learning rate or the weights of the losses, or raise the penalties"
             )

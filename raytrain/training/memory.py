@@ -56,8 +56,9 @@ class Need:
         problem = f"this run needs about {self.each(workers) / 1e9:,.1f} GB of {kind} for each of {workers} worker(s)"
         if (needed := self.workers(largest)) is None:
             raise RaytrainError(
-                f"{problem}. More workers won't help: the tables indexed by item alone take {self.replicated / 1e9:,.1f} GB "
-                f"on each, and there are {largest / 1e9:,.1f} GB. Use larger machines, a smaller model, or prepare with --core"
+                f"{problem}. More workers won't help: the tables indexed by item alone take "
+                f"{self.replicated / 1e9:,.1f} GB on each, and there are {largest / 1e9:,.1f} GB. "
+                "Use larger machines or a smaller model, or prepare with --core"
             )
         raise RaytrainError(
             f"{problem}, which is more than there is. It needs {needed} worker(s) with {largest / 1e9:,.1f} GB each "

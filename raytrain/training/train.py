@@ -9,7 +9,7 @@ import torch
 
 from raytrain import cluster, progress
 from raytrain.data import Data
-from raytrain.folders import Draft, drafting, read_manifest
+from raytrain.folders import Draft, drafting, protect, read_manifest
 from raytrain.models.group import Group
 from raytrain.models.registry import configure
 from raytrain.settings import read_yaml
@@ -67,6 +67,7 @@ def train(
     job = Job(model, preset or "default", chosen, Data.open(data, all_rows=all_rows), seed, checkpoint_seconds)
     require_trainable(model, job.data, workers)
     run, on_cluster = Place.of(out), cluster.named(address)
+    protect(run, data, config)
     with ExitStack() as stack:
         nodes = resources.survey(stack, address, job.data.place, run)
         plan = resources.plan(nodes, workers, gpus_per_worker, cpus_per_worker)

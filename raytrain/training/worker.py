@@ -54,7 +54,7 @@ class Worker:
         return self.group.count(int(flag), self.device) > 0
 
     def together(self, doing: str, action: Callable[[], T]) -> T:
-        """Do something that storage can refuse. If it fails anywhere it fails everywhere, and nobody is left waiting."""
+        """Do something that storage can refuse. If it fails anywhere it fails everywhere, so nobody waits."""
         messages = torch.zeros(self.group.size, _MESSAGE_BYTES, dtype=torch.uint8)
         try:
             result = action()

@@ -66,6 +66,7 @@ def test_the_schema_of_a_shard_even_an_empty_one(prepared, films):
         "item": "int32",
         "rating": "float",
         "valid": "bool",
+        "copy_of": "int32",
         "length": "int32",
         "sentiment": "float",
         "words": "list<item: uint16>",

@@ -1,7 +1,8 @@
 from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from raytrain.models.base import Units
 from raytrain.models.batches import BatchedConfig
 from raytrain.models.parameters import Optimizer
 
@@ -11,7 +12,7 @@ class AutoencoderConfig(BatchedConfig):
 
     epochs: PositiveInt = 40
     patience: PositiveInt | None = 8
-    hidden: PositiveInt = 12  # Units that read the rating vector.
+    hidden: Units = 12  # Units that read the rating vector.
 
     lambda2: NonNegativeFloat = 0.0001  # L2.
     lambda3: NonNegativeFloat = 0.001  # Reconstruction.
@@ -30,7 +31,7 @@ class AutoencoderConfig(BatchedConfig):
 
     leave_out: bool = True  # The rating to predict is taken out of the encoders' inputs.
     residuals: bool = True  # The encoders read, and the head predicts, what leave-out biases miss.
-    profile_units: NonNegativeInt = 16  # Further units, which read summaries of the vector by weights that all share.
+    profile_units: NonNegativeInt = Field(default=16, le=4096)  # Further units, which read a profile.
     product: bool = True  # The prediction includes the centred dot product of the `hidden` units.
     text: bool = True
 
@@ -41,9 +42,9 @@ class AutoencoderConfig(BatchedConfig):
 
 
 class AaeRsConfig(AutoencoderConfig):
-    head_hidden: PositiveInt = 20
+    head_hidden: Units = 20
     discriminator: bool = True
-    discriminator_hidden: PositiveInt = 10
+    discriminator_hidden: Units = 10
     discriminator_rate: PositiveFloat = 0.01
     lambda1: NonNegativeFloat = 0.001  # The adversarial loss.
     lambda4: NonNegativeFloat = 0.001  # The pull between a review and its rating relation.

@@ -2,7 +2,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from raytrain.models.base import ModelConfig
+from raytrain.models.base import ModelConfig, Penalty
 
 
 class RbJtfConfig(ModelConfig):
@@ -13,8 +13,8 @@ class RbJtfConfig(ModelConfig):
     relaxation: float = Field(1.0, gt=0, lt=2)  # Of block updates: above 1 they overshoot, and converge sooner.
     biases: bool = True
     bayesian: bool = True  # Learn the penalties of users and items, starting from `penalty`.
-    penalty: PositiveFloat = 5.0
-    aspect_penalty: PositiveFloat | None = 100.0  # None: the same as `penalty`.
+    penalty: Penalty = 5.0
+    aspect_penalty: Penalty | None = 100.0  # None: the same as `penalty`.
     domain_weight: NonNegativeFloat = 1.0  # Of the auxiliary domain; the target's is 1.
     pull: NonNegativeFloat = 10.0  # Between similar aspects of the two domains.
     calibrate: bool = True  # Learn how much of an auxiliary taste carries over to a user new to the target.
@@ -24,7 +24,9 @@ class RbJtfConfig(ModelConfig):
     overall_share: float = Field(0.5, ge=0, le=1)  # The stars' own aspect's part of a prediction. 0 leaves it out.
     concern_floor: PositiveFloat = 0.01
 
-    mitigation: NonNegativeInt = 2  # A user's favourite aspects, estimated wherever a review of theirs lacks them.
+    mitigation: NonNegativeInt = Field(
+        2, le=100
+    )  # A user's favourite aspects, estimated wherever a review of theirs lacks them.
     reliability: float = Field(0.3, gt=0, lt=1)  # The most that such an estimate can have.
 
     @model_validator(mode="after")
