@@ -8,11 +8,12 @@ from raytrain.models.base import Footprint, Model, ModelConfig, Setup, Tensors, 
 from raytrain.models.shard import TARGET, Shard
 
 PENALTIES = (1.0, 2.0, 3.5, 6.0, 10.0, 20.0, 50.0)
+_USUAL_PENALTY = 6.0
 
 
 class BiasConfig(ModelConfig):
     epochs: PositiveInt = 10
-    user_penalty: PositiveFloat | None = None  # None: chosen on the validation rows.
+    user_penalty: PositiveFloat | None = None  # None: weighed on the validation rows.
     item_penalty: PositiveFloat | None = None
     user_biases: bool = True
 
@@ -32,7 +33,8 @@ class Bias(Model[BiasConfig]):
             [(u, i, p) for p in pooling for u in for_users for i in for_items], device=shard.device
         )
         self.penalties, pooled = candidates[:, :2], candidates[:, 2] > 0
-        self.choice = torch.tensor(len(for_users) * len(for_items) // 2, device=shard.device)
+        self.doubt = ((self.penalties / _USUAL_PENALTY).log().square().sum(1) / 2).double()
+        self.choice = (-self.doubt).softmax(0).float()
         own, counts = moments(shard, self.group)[0], self.group.sum(shard.by_domain.counts.clone())
         self.means = torch.where(pooled, own.dot(counts) / counts.sum(), own[:, None])  # Domains x candidates.
         in_domain = torch.eye(len(own), device=shard.device)[shard.domain]
@@ -56,7 +58,9 @@ class Bias(Model[BiasConfig]):
             self.user_bias = (self.user_sum - explained) / (shard.by_user.counts[:, None] + user_penalty)
         errors = self._validation_errors()
         if errors.any():
-            self.choice = errors.argmin()
+            # A few hundred rows can favour a silly candidate, so each counts by its posterior probability.
+            likelihood = self.group.count(len(self.valid), shard.device) / 2 * errors.clamp(min=1e-12).log()
+            self.choice = (-likelihood - self.doubt).softmax(0).float()
         return {}
 
     def _validation_errors(self) -> Tensor:
@@ -75,12 +79,12 @@ class Bias(Model[BiasConfig]):
 
     def export(self) -> Weights:
         shared = {
-            "mean": self.means[self.shard.catalogue.item_domain, self.choice],
+            "mean": (self.means @ self.choice)[self.shard.catalogue.item_domain],
             "domain_mean": self.means[TARGET, 0],
-            "item_bias": self.item_bias[:, self.choice],
-            "penalties": self.penalties[self.choice],
+            "item_bias": self.item_bias @ self.choice,
+            "penalties": (self.choice @ self.penalties.log()).exp(),
         }
-        return Weights({"user_bias": self.user_bias[:, self.choice]}, shared)
+        return Weights({"user_bias": self.user_bias @ self.choice}, shared)
 
     @classmethod
     def score(cls, config: BiasConfig, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
