@@ -5,8 +5,9 @@ import os
 import secrets
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: listen on loopback, and look up no route.
     "RAY_AUTH_MODE": "token",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process fewer to start; nobody preempts this machine.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Otherwise Ray leaves a token in the user's home, and says so.
 }
 _FOR_WORKERS = (
@@ -70,10 +72,16 @@ def connect(address: str | None = None, *, cpus: int | None = None) -> Iterator[
             ray.shutdown(wait_for_processes=True)
 
 
-def _own_sigterm_handler() -> AbstractContextManager[Any]:
-    """`ray.init` would replace the program's handler, if it has one."""
-    has_one = callable(signal.getsignal(signal.SIGTERM))
-    return patch("ray._private.utils.set_sigterm_handler") if has_one else nullcontext()
+@contextmanager
+def _own_sigterm_handler() -> Iterator[None]:
+    """Keep the program's handler, if it has one. `ray.init` sets its own in Python, and one in C++ that aborts."""
+    handler = signal.getsignal(signal.SIGTERM)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    with patch("ray._private.utils.set_sigterm_handler"):
+        yield
+    signal.signal(signal.SIGTERM, handler)
 
 
 def _start_private(cpus: int | None) -> None:

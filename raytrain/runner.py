@@ -71,6 +71,8 @@ class RayRunner(Runner):
         def work(job: Any) -> list[Any]:
             return [function(job)]
 
+        if jobs or streams:
+            _wake_cluster(len(jobs) + len(streams))
         if jobs:
             yield from self._results(self._apply(work, _dataset(jobs)))
         if streams:
@@ -113,6 +115,18 @@ class RayRunner(Runner):
                             deque(batches, maxlen=0)
                     raise result
                 yield result
+
+
+def _wake_cluster(tasks: int) -> None:
+    """Ray Data asks only for more of the kinds of worker that are up. Plain tasks summon the first ones."""
+    import ray
+
+    if ray.cluster_resources().get("CPU"):
+        return
+    progress.say("Waiting for the cluster to start workers")
+    without_gpus = sum(kind.get("CPU", 0) * count for kind, count in cluster.node_types() if not kind.get("GPU"))
+    nothing = ray.remote(lambda: None)
+    ray.wait([nothing.remote() for _ in range(max(1, min(tasks, int(without_gpus))))])
 
 
 def _dataset(jobs: Sequence[Any]) -> Any:
