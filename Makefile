@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-cluster
+.PHONY: setup demo test test-cluster aws
 
 setup: .venv/.installed
 
@@ -21,3 +21,6 @@ test: setup
 
 test-cluster: setup
 	tests/cluster/run $(ARGS)
+
+aws: setup
+	$(BIN)/python clusters/aws_setup.py $(BUCKET) $(SSH_FROM)

@@ -66,15 +66,13 @@ def this_machine() -> list[Node]:
 def cluster_nodes() -> list[Node]:
     """The nodes that are up or, if there is an autoscaler that may start more, the most there can be."""
     import ray
-    from ray._private.state import state
 
     def node(resources: dict[str, float], count: int = 1) -> Node:
         memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
         return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory, count)
 
     up = [node(found["Resources"]) for found in ray.nodes() if found["Alive"]]
-    groups = getattr(state.get_cluster_config(), "node_group_configs", [])
-    possible = [node(dict(group.resources), group.max_count if group.max_count >= 0 else 10**6) for group in groups]
+    possible = [node(*kind) for kind in cluster.node_types()]
     return max(up, possible, key=lambda nodes: sum(n.cpus * n.count for n in nodes))
 
 
