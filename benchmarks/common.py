@@ -83,7 +83,7 @@ def cost(*command):
     process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
     while True:
         with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-            if process.wait(1):
+            if process.wait(3):
                 raise SystemExit(f"failed: {command}")
             return Cost(time.perf_counter() - start, peak / 1e9)
         with contextlib.suppress(psutil.Error):

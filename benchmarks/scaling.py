@@ -2,14 +2,16 @@
 
 import shutil
 import tempfile
+from contextlib import suppress
 
 import pandas as pd
 
 import raytrain
 from benchmarks.common import CACHE, generated, prepared, raytrain_cost, real, show, timed
 from raytrain import cluster
-
-_TRIALS = 200
+from raytrain.settings import read_yaml
+from raytrain.storage import Place
+from raytrain.sweeps.spec import BUILT_IN, read_spec
 
 
 def _plain_trial(config, data):
@@ -20,20 +22,20 @@ def _plain_trial(config, data):
     from benchmarks.common import fit_of
 
     torch.set_num_threads(1)
-    for epoch in fit_of("aae-rs", data, **config).epochs():
-        tune.report(epoch)
+    with suppress(raytrain.DivergedError):
+        for epoch in fit_of("aae-rs", data, "paper", **config).epochs():
+            tune.report(epoch)
 
 
 def trials():
-    """Default aae-RS on instruments, over a grid. Tune's defaults get every 16th trial, which saves only time."""
+    """A tenth of `aae_rs_grid` on instruments. Tune's defaults get every 21st trial, with the same patience."""
     from ray import tune
 
-    data, rates, penalties = real("instruments"), [0.002 * 1.15**k for k in range(20)], [1.7**k for k in range(10)]
-    fixed = {"epochs": 40, "patience": None}
-    grid = [fixed | {"learning_rate": rate, "table_penalty": penalty} for rate in rates for penalty in penalties][::16]
+    data, config = real("instruments"), read_yaml(Place.of(BUILT_IN / "aae_rs_grid.yaml"))
+    config["space"] |= {"lambda1": [0.0001], "lambda2": [0.0001, 0.001]}
+    points = read_spec(config).models[0].points()
+    grid = [config["settings"] | point for point in points[::21]]
     with cluster.connect(), tempfile.TemporaryDirectory() as out:
-        space = {"learning_rate": rates, "table_penalty": penalties}
-        config = {"models": ["aae-rs"], "settings": fixed, "space": space, "scheduler": "asha"}
         ours, _ = timed(lambda: raytrain.tune(config, data, f"{out}/sweep"))
         tuner = tune.Tuner(
             lambda config: _plain_trial(config["point"], data),
@@ -42,8 +44,8 @@ def trials():
         )
         theirs, results = timed(tuner.fit)
     assert not results.errors
-    print(f"  trials a minute: {60 * _TRIALS / ours:.0f} against {60 * len(grid) / theirs:.1f}")
-    show("a trial", ours / _TRIALS, theirs / len(grid), 10, "Tune's defaults")
+    print(f"  trials a minute: {60 * len(points) / ours:.0f} against {60 * len(grid) / theirs:.1f}")
+    show("a trial", ours / len(points), theirs / len(grid), 10, "Tune's defaults")
 
 
 def workers():

@@ -1,6 +1,7 @@
 """Which trials a sweep runs, given those that are in its ledger."""
 
 import math
+import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,12 +33,14 @@ def trials(spec: Spec, variants: list[str], ledger: Ledger) -> Iterator[Config]:
     for variant in variants:
         for entry in spec.models:
             if entry.is_listed:
-                points = entry.points()
+                points = list(enumerate(entry.points()))
+                if spec.scheduler:  # ASHA judges by earlier trials, and would stop none of a grid that keeps improving.
+                    random.Random(0).shuffle(points)
                 save = len(points) == 1 and spec.keep == "finalists"  # It has won already.
                 configs: Iterator[Config] = (
                     trial_config(entry, variant, number, seed, point, save=save)
                     for seed in spec.seeds
-                    for number, point in enumerate(points)
+                    for number, point in points
                 )
             else:
                 configs = _sampled(entry, variant, spec.seeds, ledger)
