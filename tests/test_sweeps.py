@@ -115,7 +115,8 @@ def test_losers_are_stopped_failures_recorded_and_the_best_is_a_run(films, ray_c
     assert found.learning_rate.tolist() == space["learning_rate"]
     assert found.status[0] == "finished" and found.epochs_run[0] == 12
     assert found.status[2] == "diverged" and "diverged in epoch" in found.error[2]
-    assert set(found.epochs_run[found.status == "stopped"]) <= {4, 8} and (found.status == "stopped").sum() >= 4
+    stopped = found[found.status == "stopped"]  # ASHA spares the losers that happen to run before any good trial.
+    assert set(stopped.epochs_run) <= {4, 8} and len(stopped) >= 3 and stopped.learning_rate.max() <= 1e-5
     best = raytrain.load(done.best)
     assert best.config.learning_rate == found.learning_rate[found.valid_rmse.idxmin()]
     assert best.manifest["valid_rmse"] == pytest.approx(found.valid_rmse.min())
