@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from raytrain.folders import read_manifest
+from raytrain.folders import HELD_OUT, bucket_name, read_manifest
 from raytrain.models.shard import COLUMNS, Catalogue, Shard
 from raytrain.storage import Place, PlaceLike
 
@@ -68,7 +68,7 @@ class Data:
         return [sorted(share) for share in shares]
 
     def _folders(self, usual: Place) -> list[Place]:
-        return [usual, self.place / "held-out"] if self.all_rows else [usual]
+        return [usual, self.place / HELD_OUT] if self.all_rows else [usual]
 
     def items(self, columns: list[str] | None = None) -> pa.Table:
         return pa.concat_tables(
@@ -77,7 +77,7 @@ class Data:
 
     def tested(self, bucket: int, users: pa.Array) -> pa.Array:
         """For each of a bucket's `users`, the known items of their rows that are held out for testing."""
-        with (self.place / "held-out" / f"bucket-{bucket:05}.arrow").open() as stream:
+        with (self.place / HELD_OUT / f"{bucket_name(bucket)}.arrow").open() as stream:
             held = pa.ipc.open_file(stream).read_all()
         rows, items = pc.index_in(held["user"], users).fill_null(-1).to_numpy(), held["item"].to_numpy()
         kept = (rows >= 0) & (items < self.manifest["n_items"]) & (not self.all_rows)
@@ -91,7 +91,7 @@ class Data:
 
         def bucket(number: int) -> pa.Table:
             table = pa.concat_tables(
-                read(folder / f"bucket-{number:05}.arrow") for folder in self._folders(self.place / "shards")
+                read(folder / f"{bucket_name(number)}.arrow") for folder in self._folders(self.place / "shards")
             )
             return table.sort_by([("user_key", "ascending"), ("item", "ascending")]) if self.all_rows else table
 

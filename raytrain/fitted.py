@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from raytrain.errors import RaytrainError
-from raytrain.folders import read_manifest
+from raytrain.folders import bucket_name, read_manifest
 from raytrain.models.base import Model, ModelConfig, Weights, predict
 from raytrain.models.registry import model_class
 from raytrain.models.shard import TARGET
@@ -63,7 +63,7 @@ class Fitted:
         return not self.manifest["all_rows"] and len(self.by_bucket("test", ["rating"])) > 0
 
     def by_bucket(self, folder: str, columns: list[str]) -> pa.Table:
-        files = (self.place / folder / f"bucket-{bucket:05}.parquet" for bucket in range(self.manifest["buckets"]))
+        files = (self.place / folder / f"{bucket_name(bucket)}.parquet" for bucket in range(self.manifest["buckets"]))
         return pa.concat_tables(file.read_parquet(columns) for file in files)
 
     def _user_column(self, name: str) -> pa.Array:

@@ -20,8 +20,13 @@ Kind = Literal["data", "run", "sweep"]
 FORMATS: dict[Kind, int] = {"data": 1, "run": 1, "sweep": 1}
 MADE_BY: dict[Kind, str] = {"data": "prepare", "run": "train", "sweep": "tune"}
 MANIFEST = "manifest.json"
+HELD_OUT = "held-out"  # In DATA: the test rows' shards, and the items that only they have.
 _LOCK, _PUBLISHING, _WORK, _ATTEMPT = "lock", "publishing", "work-", "attempt-"
 _OURS = re.compile(rf"{_LOCK}|{_PUBLISHING}|({_WORK}|{_ATTEMPT})[0-9a-f]+")  # All that `<out>.partial` holds.
+
+
+def bucket_name(bucket: int) -> str:
+    return f"bucket-{bucket:05}"
 
 
 def fingerprint(value: Any) -> str:

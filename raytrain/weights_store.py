@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load, save
 
 from raytrain.errors import RaytrainError
+from raytrain.folders import bucket_name
 from raytrain.models.base import Tensors, Weights
 from raytrain.storage import Place
 
@@ -14,7 +15,7 @@ SHARED = "shared.safetensors"
 
 
 def bucket_file(bucket: int) -> str:
-    return f"bucket-{bucket:05}.safetensors"
+    return f"{bucket_name(bucket)}.safetensors"
 
 
 def write_weights(folder: Place, weights: Weights, users: Mapping[int, int], *, shared: bool) -> dict[str, int]:

@@ -6,10 +6,11 @@ from functools import partial
 import polars as pl
 
 from raytrain import keys
+from raytrain.folders import bucket_name
 from raytrain.preparation.digest import digest
 from raytrain.preparation.repeats import is_shared
 from raytrain.preparation.splits import Cuts
-from raytrain.preparation.work import SPLITS, TEST, TRAIN, Fold, Work, bucket_name
+from raytrain.preparation.work import SPLITS, TEST, TRAIN, Fold, Work
 from raytrain.runner import Runner
 from raytrain.storage import Place
 from raytrain.text import DOMAINS

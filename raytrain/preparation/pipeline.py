@@ -19,7 +19,7 @@ from raytrain.preparation.domains import require_shared_users
 from raytrain.preparation.inputs import DomainInput, open_domains, recorded
 from raytrain.preparation.reading import DomainRead, read_inputs
 from raytrain.preparation.repeats import Merged, merge_repeats
-from raytrain.preparation.shards import HELD_OUT, write_shards
+from raytrain.preparation.shards import write_shards
 from raytrain.preparation.splits import line_up
 from raytrain.preparation.study import learn_lexicon
 from raytrain.preparation.summary import Summary
@@ -109,7 +109,7 @@ def _build(
     items = find_core(light, work, merged.items, config.core) if config.core else merged.items
     assigned = assign(light, work, line_up(light, work, config, items, read[0].has_text), result)
     (result / "items.parquet").write_parquet(assigned.items().to_arrow())
-    (result / HELD_OUT / "items.parquet").write_parquet(assigned.items(trained=False).to_arrow())
+    (result / folders.HELD_OUT / "items.parquet").write_parquet(assigned.items(trained=False).to_arrow())
 
     totals = assigned.totals
     lexicon = learn_lexicon(runner, light, work, config, totals["training_size"].to_list())

@@ -6,15 +6,14 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from raytrain.folders import HELD_OUT, bucket_name
 from raytrain.preparation.digest import digest
 from raytrain.preparation.study import load_piece
-from raytrain.preparation.work import TEST, VALID, Work, bucket_name, write_arrow
+from raytrain.preparation.work import TEST, VALID, Work, write_arrow
 from raytrain.runner import Runner
 from raytrain.storage import Place
 from raytrain.text import Lexicon
 from raytrain.text.ragged import Array
-
-HELD_OUT = "held-out"  # The test rows' shards, and the items that only they have. Read by `train --all-rows` alone.
 
 
 @dataclass(frozen=True)

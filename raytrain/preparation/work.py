@@ -29,10 +29,6 @@ def read_arrow(place: Place) -> pa.Table:
         return pa.ipc.open_file(file).read_all()
 
 
-def bucket_name(bucket: int) -> str:
-    return f"bucket-{bucket:05d}"
-
-
 @dataclass(frozen=True)
 class Work:
     folder: Place

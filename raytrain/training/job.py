@@ -12,7 +12,7 @@ import torch
 from raytrain.boards import write_curves
 from raytrain.data import Data
 from raytrain.errors import RaytrainError
-from raytrain.folders import Draft, fingerprint, write_manifest
+from raytrain.folders import Draft, bucket_name, fingerprint, write_manifest
 from raytrain.models.base import ModelConfig, Weights
 from raytrain.models.group import Group
 from raytrain.models.registry import model_class
@@ -108,7 +108,7 @@ class Job:
         """Each user's id and items, and the test rows, which `evaluate` is the first to look at."""
         users, start = shard.users_table(), 0
         for bucket, count in worker.users.items():
-            name = f"bucket-{bucket:05}.parquet"
+            name = f"{bucket_name(bucket)}.parquet"
             own = users.slice(start, count)
             (run / "users" / name).write_parquet(
                 own.append_column("tested", self.data.tested(bucket, own["user"].combine_chunks()))
