@@ -92,10 +92,12 @@ def _start_private(cpus: int | None) -> None:
     from ray._private import node, ray_constants
 
     # The dashboard's process asks cloud metadata services where it runs, and no setting stops that. One node needs
-    # neither it nor the autoscaler, and starts sooner without them. The constant covers a `ray` imported earlier.
+    # neither it, the autoscaler nor the relay of logs, and starts sooner without them. The constant covers a `ray`
+    # imported earlier.
     with (
         patch.object(node.Node, "start_api_server", lambda self, **_: setattr(self, "_webui_url", "")),
         patch.object(node.Node, "start_monitor"),
+        patch.object(node.Node, "start_log_monitor"),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         ray.init(

@@ -20,6 +20,7 @@ Stream = TypeVar("Stream")
 Result = TypeVar("Result")
 
 WAITING_BYTES = 256 << 20  # For each CPU.
+_JOBS_A_TASK = 8
 
 
 class Runner:
@@ -74,13 +75,12 @@ class RayRunner(Runner):
         if jobs or streams:
             _wake_cluster(len(jobs) + len(streams))
         if jobs:
-            yield from self._results(self._apply(work, _dataset(jobs)))
+            yield from self._results(self._apply(work, _dataset(_grouped(jobs, _cpus()))))
         if streams:
             # Asking for no CPU keeps Ray from fusing the two steps into one task, and leaves all cores to the second.
             readers = min(len(streams), max(1, _cpus() // 2))
-            unpacked = self._apply(
-                unpack, _dataset(streams), num_cpus=0, compute=ray.data.TaskPoolStrategy(size=readers)
-            )
+            each = _dataset([[stream] for stream in streams])
+            unpacked = self._apply(unpack, each, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=readers))
             yield from self._results(self._apply(work, unpacked))
 
     def _apply(self, function: Callable[[Any], Iterable[Any]], dataset: Any, **options: Any) -> Any:
@@ -96,11 +96,11 @@ class RayRunner(Runner):
                     if halt and halt.exists():
                         return
                     for result in [job] if isinstance(job, Exception) else pickle.loads(sealed)(job):
-                        yield pa.table({"value": pa.array([pickle.dumps(result)], pa.large_binary())})
+                        yield _block(result)
                         if halt and halt.exists():
                             return
             except (RaytrainError, OSError) as error:  # As a value, it reaches the user without Ray's tracebacks.
-                yield pa.table({"value": pa.array([pickle.dumps(error)], pa.large_binary())})
+                yield _block(error)
 
         return dataset.map_batches(run, batch_size=None, batch_format="pyarrow", **options)
 
@@ -129,12 +129,20 @@ def _wake_cluster(tasks: int) -> None:
     ray.wait([nothing.remote() for _ in range(max(1, min(tasks, int(without_gpus))))])
 
 
-def _dataset(jobs: Sequence[Any]) -> Any:
+def _grouped(jobs: Sequence[Job], cpus: int) -> Iterator[Sequence[Job]]:
+    """Ray Data leaves a CPU idle for 0.1 s between tasks. So early tasks take several jobs; the last take one."""
+    while jobs:
+        size = max(1, min(_JOBS_A_TASK, len(jobs) // (2 * cpus)))
+        yield jobs[:size]
+        jobs = jobs[size:]
+
+
+def _dataset(tasks: Iterable[Sequence[Any]]) -> Any:
     import ray.data  # Before the next line, as it sets up its loggers.
 
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    dataset = ray.data.from_items([{"value": pickle.dumps(job)} for job in jobs], override_num_blocks=len(jobs))
-    dataset.context.target_max_block_size = 1  # A block for each job, so that none waits for the next.
+    dataset = ray.data.from_arrow([_block(*jobs) for jobs in tasks])
+    dataset.context.target_max_block_size = 1  # A block for each result, so that none waits for the next.
     dataset.context.enable_progress_bars = False
     # By default an inflating stream may run gigabytes ahead of the parsers.
     waiting = _cpus() * WAITING_BYTES
@@ -142,6 +150,10 @@ def _dataset(jobs: Sequence[Any]) -> Any:
         object_store_memory=waiting
     )
     return dataset
+
+
+def _block(*values: Any) -> pa.Table:
+    return pa.table({"value": pa.array(map(pickle.dumps, values), pa.large_binary())})
 
 
 def _cpus() -> int:

@@ -13,15 +13,15 @@ from raytrain.text.tokens import Tokens
 def bags(tokens: Tokens, columns: Array, width: int) -> tuple[Array, Array, Array]:
     """Count each review's terms by `columns[term]`, leaving out those at -1. Gives columns, counts and offsets."""
     bits = width.bit_length()
-    cell: type[np.unsignedinteger] = (
-        np.uint32 if (len(tokens) + 1) << bits <= 2**32 else np.uint64
-    )  # Half the width sorts twice as fast.
-    cells = columns.astype(np.int32).take(tokens.ids)
+    # Half the width sorts twice as fast.
+    cell: type[np.unsignedinteger] = np.uint32 if (len(tokens) + 1) << bits <= 2**32 else np.uint64
+    found = pc.take(columns.astype(np.int32), tokens.ids).to_numpy()
     starts = np.arange(len(tokens) + 1, dtype=cell) << cell(bits)
-    cells = (np.repeat(starts[:-1], np.diff(tokens.offsets)) + cells.astype(cell))[cells >= 0]
+    cells = np.repeat(starts[:-1], np.diff(tokens.offsets))
+    cells = np.add(cells, found, out=cells, dtype=cell, casting="unsafe").compress(found >= 0)
     cells.sort()
     edges = runs(cells)
-    cells = cells[edges[:-1]]
+    cells = cells.take(edges[:-1])
     return cells & cell(2**bits - 1), np.diff(edges), np.searchsorted(cells, starts)
 
 
