@@ -16,9 +16,12 @@ import ray
 import ray.train
 import torch
 import torch.distributed as dist
+from ray._private.worker import get_dashboard_url
 from ray.exceptions import RayError
 from ray.train.backend import BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from raytrain import progress
@@ -41,6 +44,11 @@ class _Trainer(DataParallelTrainer):
 
     def _register_sigint_handler(self, controller: Any) -> None:
         self.controller = controller
+
+    def _create_default_callbacks(self) -> list[Any]:
+        """Two of Ray's start an actor that we have no use for. Without a dashboard, one also stalls the end by 12 s."""
+        unused = (DatasetsCallback,) if get_dashboard_url() else (DatasetsCallback, PlacementGroupCleanerCallback)
+        return [each for each in super()._create_default_callbacks() if not isinstance(each, unused)]
 
     def fit(self) -> Any:
         try:
