@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from raytrain.sweeps.tune import tune
     from raytrain.training.train import train
 
+# Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each temporary array's pages
+# back to the system and faults them in again, which nearly doubles the time of a small model's epoch.
+bytes(31 << 20)
+
 _HOMES = {
     "demo": "demonstration",
     "evaluate": "evaluation.summary",

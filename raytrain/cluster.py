@@ -26,9 +26,6 @@ _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: listen on loopback, and look up no route.
     "RAY_AUTH_MODE": "token",
-    # Workers' malloc then reuses the memory of large temporary arrays, where it would fault in new pages for each.
-    "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process fewer to start; nobody preempts this machine.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Otherwise Ray leaves a token in the user's home, and says so.
 }

@@ -18,6 +18,7 @@ from raytrain.training.loop import Fit
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the real data is not here")
+STREAMING = [("aae-rs", None), ("aae-rs", "paper"), ("reda", None), ("rb-jtf", None)]
 WORLD = synthetic.World(users=250, items=60, vocabulary=150, words=22)
 
 
@@ -42,11 +43,11 @@ def model_of(name, data, preset=None, **settings):
     return model_class(name)(configure(name, preset, settings), setup)
 
 
-def fitted_scores(name, data, group, preset=None, device="cpu", **settings):
+def fitted_scores(name, data, group, preset=None, device="cpu", stream_to=None, **settings):
     """Fits in memory. Returns each of the worker's users' scores for every item."""
     shard = shard_of(data, group.rank, group.size, device)
-    fit = Fit(model_class(name), configure(name, preset, settings), shard, group, seed=0)
-    users, items = (torch.arange(n - 1, device=device) for n in (shard.n_users, shard.catalogue.n_items))
+    fit = Fit(model_class(name), configure(name, preset, settings), shard, group, 0, stream_to)
+    users, items = (torch.arange(n - 1, device=stream_to or device) for n in (shard.n_users, shard.catalogue.n_items))
     scores = fit.model_class.score(fit.config, fit.run(), users[:, None], items[None])
     return pd.DataFrame(scores.cpu().numpy(), index=shard.user_ids.to_pylist())
 

@@ -10,7 +10,7 @@ from raytrain.models import MODELS
 from raytrain.models.group import Group
 from raytrain.models.registry import model_class
 from raytrain.training.worker import Connected
-from tests.support import fitted_scores, rows_of
+from tests.support import STREAMING, fitted_scores, rows_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SETTINGS = {"epochs": 4, "final_epochs": 1}
@@ -20,6 +20,14 @@ SETTINGS = {"epochs": 4, "final_epochs": 1}
 def test_the_gpu_fits_the_same_model_as_the_cpu(name, preset, both):
     on_cpu, on_gpu = (fitted_scores(name, both, Group(), preset, device, **SETTINGS) for device in ("cpu", "cuda"))
     assert (on_cpu - on_gpu).abs().to_numpy().max() < 1e-3
+
+
+@pytest.mark.parametrize(("name", "preset"), STREAMING)
+def test_streaming_from_the_host_fits_the_same_model(name, preset, both):
+    on_cpu, streamed = (
+        fitted_scores(name, both, Group(), preset, stream_to=to, **SETTINGS) for to in (None, torch.device("cuda"))
+    )
+    assert (on_cpu - streamed).abs().to_numpy().max() < 1e-3
 
 
 @pytest.mark.parametrize("name", ["aae-rs", "rb-jtf"])
@@ -36,7 +44,7 @@ def test_a_run_from_the_gpu_names_it_and_predicts_on_the_cpu(name, both, tmp_pat
 def test_nccl_takes_every_sum(name, both, tmp_path):
     dist.init_process_group("nccl", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
-        connected = fitted_scores(name, both, Connected(), None, "cuda", **SETTINGS)
+        connected = fitted_scores(name, both, Connected(torch.device("cuda")), None, "cuda", **SETTINGS)
     finally:
         dist.destroy_process_group()
     assert (connected - fitted_scores(name, both, Group(), **SETTINGS)).abs().to_numpy().max() < 1e-3

@@ -35,6 +35,9 @@ class Weights:
     def copy(self) -> "Weights":
         return self.map(lambda tensor: tensor.detach().clone())
 
+    def to(self, device: torch.device) -> "Weights":
+        return self.map(lambda tensor: tensor.to(device))
+
     def under(self, prefix: str) -> "Weights":
         """The same tensors, with names that start with `prefix/`."""
         return Weights(*({f"{prefix}/{name}": t for name, t in part.items()} for part in (self.users, self.shared)))
@@ -106,6 +109,15 @@ class Model(ABC, Generic[C]):
     @abstractmethod
     def footprint(cls, config: C) -> Footprint: ...
 
+    @classmethod
+    def streamed_footprint(cls, config: C) -> Footprint | None:
+        """What it takes of a GPU after `stream_to`. None if it can't stream."""
+        return None
+
+    def stream_to(self, device: torch.device) -> None:
+        """For a model built on the host: move its tables to a GPU, through which each epoch will pass the reviews."""
+        raise NotImplementedError
+
     @abstractmethod
     def epoch(self, number: int) -> dict[str, float]:
         """Train for one epoch, counted from 1, and return its losses over all workers."""
@@ -142,16 +154,18 @@ def predict(
     items: Tensor,
     scale: tuple[float, float],
 ) -> Tensor:
-    """Ratings on the scale, computed in blocks that stay in the processor's cache."""
-    block = 1 << (20 if users.is_cuda else 14)
+    """Ratings on the scale, computed in blocks that stay in the processor's cache. They end up where `users` are."""
+    block = 1 << (20 if any(tensor.is_cuda for tensor in weights.shared.values()) else 14)
     blocks = zip(users.split(block), items.split(block), strict=True)
-    scores = torch.cat([model.score(config, weights, *pairs) for pairs in blocks])
+    scores = torch.cat([model.score(config, weights, *pairs).to(users.device) for pairs in blocks])
     return torch.where(scores.isfinite(), scores.clamp(*scale), torch.nan)
 
 
 def dot(users: Tensor, items: Tensor) -> Tensor:
     """Of rows that `score` has looked up, in either of its shapes."""
-    return (users * items).sum(1) if users.ndim == 2 else users[:, 0] @ items[0].T
+    if users.ndim == 2:  # A product with ones is several times quicker than a sum along short rows.
+        return (users * items) @ users.new_ones(users.shape[1])
+    return users[:, 0] @ items[0].T
 
 
 def moments(shard: Shard, group: Group) -> tuple[Tensor, Tensor]:

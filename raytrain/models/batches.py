@@ -14,7 +14,7 @@ from raytrain.models.base import ModelConfig
 from raytrain.models.group import Group
 from raytrain.models.parameters import generator
 from raytrain.models.shard import Shard
-from raytrain.sparse import Sparse
+from raytrain.sparse import Sparse, sent
 
 
 class BatchedConfig(ModelConfig):
@@ -35,11 +35,13 @@ class Batch:
         parts = min(math.ceil(self.size / most), 1 << 10) if most else 1
         if parts == 1:
             return self
-        rows = np.flatnonzero(
-            self.keys % np.uint64(parts) == turn % parts
-        )  # On the host: a GPU need not be waited for.
+        # On the host: a GPU need not be waited for.
+        rows = np.flatnonzero(self.keys % np.uint64(parts) == turn % parts)
         return Batch(
-            self.reviews.select(rows), torch.from_numpy(rows).to(self.rows.device), self.keys[rows], self.size / parts
+            self.reviews.select(rows),
+            sent(torch.from_numpy(rows), self.rows.device),
+            self.keys[rows],
+            self.size / parts,
         )
 
     @cached_property
@@ -49,7 +51,7 @@ class Batch:
     @cached_property
     def bits(self) -> Tensor:
         """Sixteen random bits for each review."""
-        return torch.from_numpy((self.keys >> np.uint64(48)).astype(np.int32)).to(self.rows.device)
+        return sent(torch.from_numpy((self.keys >> np.uint64(48)).astype(np.int32)), self.rows.device)
 
 
 def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> list[Batch]:

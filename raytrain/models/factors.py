@@ -12,7 +12,7 @@ from torch import Tensor
 
 from raytrain.models.base import Weights
 from raytrain.models.group import Group
-from raytrain.sparse.systems import eliminate, outer, triangle, unpack
+from raytrain.sparse.systems import eliminate, outer, transposed, triangle, unpack
 
 _CACHE = 1 << 17  # Numbers that a block of systems may hold and stay in the processor's cache.
 _JITTER = 1 + 1e-6  # Keeps a pivot positive in float32 when a row has millions of nearly parallel terms.
@@ -81,7 +81,7 @@ class Factors:
     def _solve(self, gram: Tensor, rhs: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
         (count, width), size = rhs.shape, len(self.centre)
         layout = _layout(width, self.ones, rhs.device)
-        across = torch.cat([gram.T, rhs.T])
+        across = transposed(torch.cat([gram, rhs], 1))
         systems = across.index_select(0, layout.system).view(size, size + 1, count)
         for places in layout.held:
             systems[:, size] -= across.index_select(0, places)
@@ -95,7 +95,7 @@ class Factors:
         second = mean.index_select(0, rows).mul_(mean.index_select(0, columns))
         if self.bayesian:
             second.index_add_(0, layout.uncertain, systems.view(-1, count).index_select(0, layout.inverse))
-        return mean.T, second.T
+        return transposed(mean), transposed(second)
 
     def learn_prior(self, counted: Tensor, group: Group) -> None:
         """The normal distribution that the rows marked in `counted` (0 or 1) are most likely drawn from."""

@@ -70,6 +70,12 @@ class Parameters(dict[str, Tensor]):
         weight = self.add_matrix(f"{name}.weight", outputs, inputs, gain / math.sqrt(max(inputs, 1)))
         return weight + self.add(f"{name}.bias", torch.zeros(outputs))
 
+    def move(self, device: torch.device) -> None:
+        self.device = device
+        self.update({name: value.detach().to(device).requires_grad_() for name, value in self.items()})
+        for tensors in (self.average, *self.adam.values()):
+            tensors.update({name: value.to(device) for name, value in tensors.items()})
+
     def keep_average(self, names: list[str]) -> None:
         self.average = {name: self[name].detach().clone() for name in names}
 

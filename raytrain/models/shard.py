@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from raytrain.keys import Keys, mix
-from raytrain.sparse import Lookup, Sparse
+from raytrain.sparse import Lookup, Sparse, sent
 from raytrain.sparse.matrix import Pattern
 
 TARGET, AUXILIARY = 0, 1
@@ -109,7 +109,7 @@ class Shard:
         """The reviews that a mask or sorted indices pick, with all the users."""
         if isinstance(chosen, Tensor):
             chosen = (chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen).cpu().numpy()
-        index = torch.from_numpy(chosen).to(self.device)
+        index = sent(torch.from_numpy(chosen), self.device)
         names = ("user", "item", "rating", "valid", "copy_of", "length", "sentiment")
         columns = {name: getattr(self, name).index_select(0, index) for name in names}
         return replace(self, rows=self.rows[chosen], **columns)
@@ -192,12 +192,12 @@ class Shard:
         lists = self.lists[name].take(self.rows)
         values = lists.values.to_numpy()
         kind = np.float32 if values.dtype.kind == "f" else np.int32
-        offsets = torch.tensor(lists.offsets.to_numpy(), device=self.device)
-        return offsets, torch.from_numpy(values.astype(kind)).to(self.device)
+        offsets = torch.tensor(lists.offsets.to_numpy())
+        return sent(offsets, self.device), sent(torch.from_numpy(values.astype(kind)), self.device)
 
     def words(self, *, counted: bool = False) -> Sparse:
         """Reviews x words."""
-        pattern = Pattern(*self.ragged("words"), self.catalogue.n_words)
+        pattern = Pattern(*self.ragged("words"), self.catalogue.n_words, short_rows=True)
         return Sparse(pattern, self.ragged("word_counts")[1].float() if counted else None)
 
 

@@ -61,7 +61,8 @@ class Cube:
 
     def for_users(self, values: Sparse, items: Tensor, layers: Tensor) -> Tensor:
         """For each user, the sum over their entries of value * item row * layer row; some columns at a time."""
-        width = max(8, _TABLE // max(values.pattern.height, 1) // 8 * 8)
+        least = 8 if items.is_cuda == self.order.is_cuda else 1  # A cube that streams is short of room, not of time.
+        width = max(least, _TABLE // max(values.pattern.height, 1) // least * least)
         parts = [
             values.T @ self.item(some_items.contiguous()).mul_(self.layer(some_layers.contiguous()))
             for some_items, some_layers in zip(items.split(width, 1), layers.split(width, 1), strict=True)

@@ -2,10 +2,13 @@
 
 torch's own backward pass of `embedding_bag` is about a hundred times slower than its forward pass, so each backward
 pass here is a forward pass over a stored transpose.
+
+A product is computed where its dense operand is. A matrix on the host streams to that GPU, a block at a time.
 """
 
 import warnings
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,13 +19,19 @@ warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 # Longer rows are summed in pieces: one running float32 sum of a million terms loses its last digits, and would
 # keep one thread busy while the others wait.
 _PIECE = 8192
+STREAMED_ENTRIES = 1 << 24
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """To a GPU, without waiting for the work that is queued there."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 class Pattern:
-    """Which positions of a matrix are stored, in compressed rows."""
+    """Which positions of a matrix are stored, in compressed rows. `short_rows` saves asking a GPU for their lengths."""
 
-    def __init__(self, offsets: Tensor, columns: Tensor, width: int) -> None:
-        self.offsets, self.columns = offsets.int(), columns.int()
+    def __init__(self, offsets: Tensor, columns: Tensor, width: int, *, short_rows: bool = False) -> None:
+        self.offsets, self.columns, self.short_rows = offsets.int(), columns.int(), short_rows
         self.height, self.width = len(offsets) - 1, width
 
     @cached_property
@@ -45,7 +54,7 @@ class Pattern:
     def _pieces(self) -> tuple[Tensor, "Pattern"] | None:
         """Finer offsets, and the pattern that adds their pieces up again; None when every row is short."""
         lengths = self.offsets.diff()
-        if not self.height or self.width <= _PIECE or int(lengths.max()) <= _PIECE:
+        if self.short_rows or not self.height or self.width <= _PIECE or int(lengths.max()) <= _PIECE:
             return None
         counts = (lengths + _PIECE - 1) // _PIECE
         first = offsets_of(counts)
@@ -59,10 +68,23 @@ class Pattern:
             return dense.new_zeros(self.height, dense.shape[1])
         offsets, join = self._pieces or (self.offsets, None)
         weights = None if values is None else values.detach().to(dense.dtype).contiguous()
-        sums = torch.embedding_bag(dense.detach().contiguous(), self.columns, offsets, False, 0, False, weights, True)[
-            0
-        ]
+        product = _bags if dense.is_cuda == offsets.is_cuda else _streamed_bags
+        sums = product(offsets, self.columns, weights, dense.detach().contiguous())
         return sums if join is None else join.multiply(None, sums)
+
+
+def _bags(offsets: Tensor, columns: Tensor, weights: Tensor | None, dense: Tensor) -> Tensor:
+    return torch.embedding_bag(dense, columns, offsets, False, 0, False, weights, True)[0]
+
+
+def _streamed_bags(offsets: Tensor, columns: Tensor, weights: Tensor | None, dense: Tensor) -> Tensor:
+    sums, device = dense.new_zeros(len(offsets) - 1, dense.shape[1]), dense.device
+    marks = torch.tensor([*range(0, len(columns), STREAMED_ENTRIES), len(columns)], dtype=torch.int32)
+    for first, last in pairwise(torch.searchsorted(offsets, marks).unique().tolist()):
+        entries = slice(int(offsets[first]), int(offsets[last]))
+        own = sent(offsets[first : last + 1] - entries.start, device), sent(columns[entries], device)
+        sums[first:last] = _bags(*own, None if weights is None else sent(weights[entries], device), dense)
+    return sums
 
 
 class Sparse:
@@ -87,7 +109,9 @@ class Sparse:
     @cached_property
     def T(self) -> "Sparse":
         pattern, order = self.pattern.transposed
-        return Sparse(pattern, None if self.values is None else self.values.index_select(0, order))
+        return Sparse(
+            pattern, None if self.values is None else self.values.index_select(0, sent(order, self.values.device))
+        )
 
     def rows(self, start: int, stop: int) -> "Sparse":
         """A block of rows, which shares this matrix's memory."""
@@ -122,7 +146,9 @@ class Lookup:
         return self._members.offsets.diff().float()
 
     def __call__(self, table: Tensor) -> Tensor:
-        return _Gather.apply(self, table) if table.requires_grad else table.index_select(0, self.index)
+        if table.requires_grad:
+            return _Gather.apply(self, table)
+        return table.index_select(0, sent(self.index, table.device))
 
     def sum(self, values: Tensor, weights: Tensor | None = None) -> Tensor:
         if values.ndim == 1:
@@ -150,7 +176,7 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, lookup: Lookup, table: Tensor) -> Tensor:
         ctx.lookup = lookup
-        return table.index_select(0, lookup.index)
+        return lookup(table.detach())
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
@@ -167,7 +193,8 @@ class _Sample(torch.autograd.Function):
         if not len(values):
             return values
         shape = pattern.height, pattern.width
-        stored = torch.sparse_csr_tensor(pattern.offsets, pattern.columns, values, shape, check_invariants=False)
+        offsets, columns = sent(pattern.offsets, left.device), sent(pattern.columns, left.device)
+        stored = torch.sparse_csr_tensor(offsets, columns, values, shape, check_invariants=False)
         left, right = left.detach().contiguous(), right.detach().contiguous()
         torch.sparse.sampled_addmm(stored, left, right.T, beta=0, out=stored)
         return values

@@ -24,11 +24,19 @@ def unpack(packed: Tensor, size: int) -> Tensor:
     return packed[..., triangle(size, packed.device)[2]]
 
 
+def transposed(matrix: Tensor) -> Tensor:
+    """`matrix.T.contiguous()`. A shuffle of channels is the same thing, and on a CPU torch vectorises only that."""
+    if matrix.is_cuda or not matrix.numel():
+        return matrix.T.contiguous()
+    pixel = matrix.reshape(1, 1, 1, -1).permute(0, 3, 1, 2)
+    return torch.channel_shuffle(pixel, len(matrix)).view(matrix.shape[::-1])
+
+
 def outer(vectors: Tensor) -> Tensor:
     """Each row's outer product with itself, packed."""
     rows, columns, _ = triangle(vectors.shape[1], vectors.device)
-    across = vectors.T.contiguous()
-    return across.index_select(0, rows).mul_(across.index_select(0, columns)).T.contiguous()
+    across = transposed(vectors)
+    return transposed(across.index_select(0, rows).mul_(across.index_select(0, columns)))
 
 
 def eliminate(systems: Tensor, *, invert: bool) -> None:

@@ -98,7 +98,7 @@ def _fit(
 ) -> None:
     """`tell` hears the history so far, and says whether to stop."""
     job, started = context.job(config), time.perf_counter()
-    fit = job.fit(shard, worker.group)
+    fit = job.fit(shard, worker)
     for _ in job.epochs(fit, worker, context.folder(config["trial"]) / "checkpoints", lambda message: None):
         if tell(fit.progress.history):
             return
@@ -117,13 +117,14 @@ def _in_this_actor(config: dict[str, Any], context: Context, reporter: _Reporter
     data, device = context.variants[config["variant"]], torch.device("cuda" if context.plan.gpus else "cpu")
     lists = tuple(sorted({name for entry in context.spec.models for name in model_class(entry.model).lists}))
     use_threads(context.plan.cpus, data.total("reviews"))
-    shard = _shard(data.place, data.manifest["fingerprint"], lists, device)
+    worker = Worker(data, Group(), device)
+    shard = _shard(data.place, data.manifest["fingerprint"], lists, context.job(config).home(worker))
 
     def tell(history: list[Epoch]) -> bool:
         reporter.hear(history)
         return False
 
-    _fit(config, context, Worker(data, Group(), device), shard, tell)
+    _fit(config, context, worker, shard, tell)
 
 
 def _on_workers(config: dict[str, Any], context: Context, reporter: _Reporter) -> None:

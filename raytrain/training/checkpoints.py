@@ -74,5 +74,5 @@ class Checkpoints:
             weights = read_weights(place, self.worker.buckets, index["checksums"])
         except (FileNotFoundError, ValueError, KeyError, TypeError, RaytrainError):
             return None
-        weights = weights.map(lambda tensor: tensor.to(self.worker.device))
+        weights = weights.to(self.worker.device)
         return Progress(index["history"], index["best_epoch"], weights.part("best"), weights.part("latest"))

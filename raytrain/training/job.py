@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -22,7 +22,7 @@ from raytrain.training.baselines import fit_baselines
 from raytrain.training.checkpoints import Checkpoints
 from raytrain.training.loop import Epoch, Fit
 from raytrain.training.memory import Need
-from raytrain.training.resources import Node
+from raytrain.training.resources import Node, this_machine
 from raytrain.training.worker import Worker
 
 Listener = Callable[[dict[str, Any]], None]  # Hears {"message": text} or an epoch's row of the history.
@@ -57,19 +57,33 @@ class Job:
         return fingerprint([self.description, self.data.identity])
 
     @property
-    def need(self) -> Need:
+    def counts(self) -> dict[str, int]:
         counts = {name: self.data.total(name) for name in ("reviews", "users", "words", "mentions")}
-        return Need.of(self.model, self.config, counts | {"items": self.data.manifest["n_items"]})
+        return counts | {"items": self.data.manifest["n_items"]}
+
+    @property
+    def need(self) -> Need:
+        return Need.of(self.model, self.config, self.counts)
+
+    def home(self, worker: Worker) -> torch.device:
+        """Where the worker keeps its reviews: on its GPU if they fit there, otherwise on the host."""
+        if worker.device.type != "cuda":
+            return worker.device
+        workers, streamed = worker.group.size, Need.streamed(self.model, self.config, self.counts)
+        card = torch.cuda.get_device_properties(worker.device).total_memory  # Only a worker can tell.
+        if self.need.each(workers) <= card:
+            return worker.device
+        (streamed or self.need).require(workers, [Node(0, 1, card, workers)], "GPU memory")
+        self.need.require(workers, [replace(node, count=workers) for node in this_machine()])
+        return torch.device("cpu")
 
     def load(self, worker: Worker) -> Shard:
-        if worker.device.type == "cuda":  # Only a worker can tell how large its GPU is.
-            card = Node(0, 1, torch.cuda.get_device_properties(worker.device).total_memory, worker.group.size)
-            worker.together("start", lambda: self.need.require(worker.group.size, [card], "GPU memory"))
-        lists = model_class(self.model).lists
-        return worker.together(f"read {self.data.place}", lambda: self.data.shard(worker.buckets, lists, worker.device))
+        lists, home = model_class(self.model).lists, worker.together("start", lambda: self.home(worker))
+        return worker.together(f"read {self.data.place}", lambda: self.data.shard(worker.buckets, lists, home))
 
-    def fit(self, shard: Shard, group: Group) -> Fit:
-        return Fit(model_class(self.model), self.config, shard, group, self.seed)
+    def fit(self, shard: Shard, worker: Worker) -> Fit:
+        stream_to = None if shard.device.type == worker.device.type else worker.device
+        return Fit(model_class(self.model), self.config, shard, worker.group, self.seed, stream_to)
 
     def epochs(self, fit: Fit, worker: Worker, folder: Place, tell: Callable[[str], None]) -> Iterator[Epoch]:
         """`fit.epochs`, from the last checkpoint in `folder`, and with new ones."""
@@ -81,7 +95,9 @@ class Job:
 
     def run(self, draft: Draft, group: Group, device: torch.device, listen: Listener) -> None:
         started, worker = time.perf_counter(), Worker(self.data, group, device)
-        fit = self.fit(self.load(worker), group)
+        fit = self.fit(self.load(worker), worker)
+        if fit.stream_to:
+            listen({"message": "The reviews don't fit on the GPU, so they stream from the host"})
         for epoch in self.epochs(fit, worker, draft.work / "checkpoints", lambda text: listen({"message": text})):
             listen(epoch)
         self.save(fit, worker, draft.result, started)

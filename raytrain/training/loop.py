@@ -31,9 +31,19 @@ class Progress:
 
 
 class Fit:
-    def __init__(self, model: type[Model[Any]], config: ModelConfig, shard: Shard, group: Group, seed: int) -> None:
+    """With `stream_to`, the shard is on the host and the model works on that GPU."""
+
+    def __init__(
+        self,
+        model: type[Model[Any]],
+        config: ModelConfig,
+        shard: Shard,
+        group: Group,
+        seed: int,
+        stream_to: torch.device | None = None,
+    ) -> None:
         self.model_class, self.config, self.shard, self.group, self.seed = model, config, shard, group, seed
-        self.progress = Progress()
+        self.stream_to, self.progress = stream_to, Progress()
 
     def build(self, *, hold_out: bool) -> Model[Any]:
         shard, everything = self.shard, self.model_class.uses_auxiliary
@@ -43,7 +53,10 @@ class Fit:
             return shard.select(~held if everything else ~held & (shard.domain == TARGET)), shard.select(held)
 
         train, valid = shard.remember("division", (hold_out, everything), divide)
-        return self.model_class(self.config, Setup(train, valid, self.group, self.seed))
+        model = self.model_class(self.config, Setup(train, valid, self.group, self.seed))
+        if self.stream_to:
+            model.stream_to(self.stream_to)
+        return model
 
     def epochs(self) -> Iterator[Epoch]:
         """Train on the training rows, until `epochs` or `patience` runs out."""

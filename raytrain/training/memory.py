@@ -24,19 +24,20 @@ class Need:
     @classmethod
     def of(cls, model: str, config: ModelConfig, counts: dict[str, Any]) -> "Need":
         """`counts` are of reviews, users, items, words and mentions. The baselines are fitted after the model."""
-
-        def need(*parts: Footprint) -> Need:
-            sharded = sum(
-                p.review * counts["reviews"]
-                + p.user * counts["users"]
-                + p.word * counts["words"]
-                + p.mention * counts["mentions"]
-                for p in parts
-            )
-            return cls(_PROCESS + counts["items"] * sum(part.item for part in parts), sharded)
-
-        own, baseline = need(_SHARD, model_class(model).footprint(config)), need(_SHARD, Bias.footprint(BiasConfig()))
+        own = cls._counted(_SHARD + model_class(model).footprint(config), counts)
+        baseline = cls._counted(_SHARD + Bias.footprint(BiasConfig()), counts)
         return cls(max(own.replicated, baseline.replicated), max(own.sharded, baseline.sharded))
+
+    @classmethod
+    def streamed(cls, model: str, config: ModelConfig, counts: dict[str, Any]) -> "Need | None":
+        """Of a GPU, with the reviews on the host. None if the model can't train that way."""
+        footprint = model_class(model).streamed_footprint(config)
+        return cls._counted(footprint, counts) if footprint else None
+
+    @classmethod
+    def _counted(cls, each: Footprint, counts: dict[str, Any]) -> "Need":
+        sharded = sum(getattr(each, name) * counts[f"{name}s"] for name in ("review", "user", "word", "mention"))
+        return cls(_PROCESS + each.item * counts["items"], sharded)
 
     def each(self, workers: int) -> float:
         return self.replicated + self.sharded / workers

@@ -139,7 +139,7 @@ def _joined(plan: Plan, reviews: int) -> Iterator[tuple[Group, torch.device]]:
     backend = "nccl" if plan.gpus else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=plan.workers, timeout=_TIMEOUT)
     try:
-        yield Connected(), device
+        yield Connected(device), device
     finally:
         dist.destroy_process_group()
 

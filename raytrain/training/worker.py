@@ -22,13 +22,13 @@ _MESSAGE_BYTES = 500
 class Connected(Group):
     """The workers of torch.distributed's default group: gloo on CPUs, NCCL on GPUs."""
 
-    def __init__(self) -> None:
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+    def __init__(self, device: torch.device) -> None:
+        self.rank, self.size, self.device = dist.get_rank(), dist.get_world_size(), device
 
     def sum(self, tensor: Tensor) -> Tensor:
-        tensor = tensor.contiguous()
-        dist.all_reduce(tensor)
-        return tensor
+        total = tensor.to(self.device).contiguous()  # NCCL sums nothing that is on the host.
+        dist.all_reduce(total)
+        return total.to(tensor.device)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def test_leaving_out_is_encoding_the_vector_without_that_entry(films):
     for side, vectors, own in (("user", ratings[batch.user], batch.item), ("item", ratings.T[batch.item], batch.user)):
         vectors[torch.arange(len(own)), own] = 0
         expected = (vectors @ model.weights[f"{side}.encoder"] + model.weights[f"{side}.bias"]).sigmoid()
-        assert torch.allclose(model._encode(step, side), expected, atol=1e-6)
+        assert torch.allclose(model._encode(step, side)[0], expected, atol=1e-6)
 
 
 def test_reviews_without_words_are_left_out_of_the_text_losses(tmp_path):
@@ -62,7 +62,7 @@ def test_reviews_without_words_are_left_out_of_the_text_losses(tmp_path):
     model = model_of("aae-rs", data, "paper")
     step = model.inputs.steps[0]
     code = network.encode_reviews(model.weights, step.batch.words)
-    gaps = (code - model._encode(step, "user") * model._encode(step, "item"))[step.batch.reviews.length > 0]
+    gaps = (code - model._encode(step, "user")[0] * model._encode(step, "item")[0])[step.batch.reviews.length > 0]
     assert float(model.step(step)["pull"]) == pytest.approx(float(gaps.detach().square().sum() / 2), rel=1e-4)
 
 

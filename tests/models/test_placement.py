@@ -1,93 +1,113 @@
-"""Without a GPU: would each tensor be on the right device? A pretend GPU keeps CUDA's rules, in the CPU's memory."""
+"""Without a GPU: would each tensor be on the right device, and what would stay there?"""
 
+from types import SimpleNamespace
+
+import pandas as pd
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+import raytrain
+from raytrain import synthetic
+from raytrain.data import Data
 from raytrain.models import MODELS
-from raytrain.models.factors import _layout
 from raytrain.models.group import Group
-from raytrain.models.registry import model_class
-from raytrain.sparse.systems import triangle
-from tests.support import fitted_scores
+from raytrain.models.registry import configure, model_class
+from raytrain.sparse import Sparse, matrix
+from raytrain.training import memory
+from raytrain.training.job import Job
+from raytrain.training.loop import Fit
+from tests.pretend_gpu import CUDA, pretend_gpu
+from tests.support import STREAMING, fitted_scores, reviews, rows_of, shard_of
 
-aten = torch.ops.aten
-CUDA = torch.device("cuda")
-
-
-def storage(tensor):
-    return (tensor.values() if tensor.is_sparse_csr else tensor).untyped_storage()
-
-
-def on_gpu(tensor):
-    return getattr(storage(tensor), "on_gpu", False)
+SHORT = {"epochs": 2, "final_epochs": 1}
 
 
-def placed(tensor, gpu):
-    storage(tensor).on_gpu = gpu
-    return tensor
-
-
-def tensors(*values):
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
-
-
-class Operators(TorchDispatchMode):
-    """Results stay where their inputs are, and inputs from both sides are refused. Sees backward passes too."""
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        given = tensors(args, kwargs)
-        if func.overloadpacket in (aten.index, aten.index_put, aten.index_put_) and on_gpu(args[0]):
-            given = tensors(args[0], args[2:])  # Indices may come from the host.
-        elif func.overloadpacket is aten.copy_:
-            given = [args[0]]
-        gpu = any(map(on_gpu, given))
-        assert not gpu or all(on_gpu(tensor) or not tensor.ndim or not tensor.numel() for tensor in given), func
-        result = func(*args, **kwargs or {})
-        for tensor in tensors(result) * gpu:
-            placed(tensor, True)
-        return result
-
-
-class Calls(TorchFunctionMode):
-    """What Python code sees of devices."""
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        kwargs, name = dict(kwargs or {}), getattr(getattr(func, "__self__", func), "__name__", "")
-        if func is torch.autograd.grad:  # Our backward passes are Python too.
-            with self:
-                return torch.overrides.redispatch_function(func, types, args, kwargs)
-        if name in ("device", "is_cuda") and args and isinstance(args[0], torch.Tensor):
-            return on_gpu(args[0]) if name == "is_cuda" else CUDA if on_gpu(args[0]) else func(*args)
-        assert name not in ("numpy", "__array__") or not on_gpu(args[0]), "NumPy can't read a GPU's memory"
-        if name in ("to", "cpu"):
-            where = torch.device("cpu") if name == "cpu" else args[1]
-            if isinstance(where, torch.Tensor):
-                return placed(args[0].to(where.dtype, copy=True), on_gpu(where))
-            if not isinstance(where, torch.dtype):
-                return placed(args[0].clone(), torch.device(where).type == "cuda")
-        if kwargs.get("device") is not None and torch.device(kwargs["device"]).type == "cuda":
-            return placed(func(*args, **kwargs | {"device": "cpu"}), True)
-        result = func(*args, **kwargs)
-        return placed(result, on_gpu(args[0])) if name == "new_tensor" else result
+def settings_of(name):
+    return SHORT | {"aae-rs": {"side_rows": 900}, "stack": {"folds": 2, "member_epochs": 1}}.get(name, {})
 
 
 @pytest.mark.parametrize(("name", "preset"), [(n, p) for n in MODELS for p in (None, *model_class(n).presets)])
 def test_no_operation_mixes_devices(name, preset, both):
-    settings = {"epochs": 2, "final_epochs": 1} | {
-        "aae-rs": {"side_rows": 900},
-        "stack": {"folds": 2, "member_epochs": 1},
-    }.get(name, {})
-    try:
-        with Calls(), Operators():
-            pretended = fitted_scores(name, both, Group(), preset, "cuda", **settings)
-    finally:
-        triangle.cache_clear(), _layout.cache_clear()
-    assert (pretended - fitted_scores(name, both, Group(), preset, **settings)).abs().to_numpy().max() < 1e-3
+    with pretend_gpu():
+        pretended = fitted_scores(name, both, Group(), preset, "cuda", **settings_of(name))
+    assert (pretended - fitted_scores(name, both, Group(), preset, **settings_of(name))).abs().to_numpy().max() < 1e-3
 
 
-def test_the_pretend_gpu_notices_a_mistake():
-    with Calls(), Operators(), pytest.raises(AssertionError):
-        torch.ones(2, device="cuda") + torch.ones(2)
+def test_the_pretend_gpu_notices_a_mistake_a_wait_and_memory():
+    with pretend_gpu() as card:
+        float(torch.ones(250, device="cuda")[0])
+        assert (len(card.waits), card.used, card.peak) == (1, 0, 1000)
+        with pytest.raises(AssertionError):
+            torch.ones(2, device="cuda") + torch.ones(2)
+
+
+@pytest.mark.parametrize("home", ["cuda", "cpu"])
+def test_a_step_of_aae_rs_never_waits_for_the_gpu(home, both, monkeypatch):
+    monkeypatch.setattr(matrix, "_PIECE", 100)  # As with a real vocabulary, which is wider than a piece.
+    with pretend_gpu() as card:
+        config, shard = configure("aae-rs", None, {"side_rows": 90}), shard_of(both, device=home)
+        model = Fit(model_class("aae-rs"), config, shard, Group(), 0, CUDA if home == "cpu" else None).build(
+            hold_out=True
+        )
+        model.epoch(1)
+        card.waits.clear()
+        model.step(model.inputs.steps[0])
+    assert not card.waits
+
+
+@pytest.mark.parametrize("entries", [1, 7, 1000])
+def test_a_streamed_product_is_the_dense_one(entries, monkeypatch):
+    monkeypatch.setattr(matrix, "STREAMED_ENTRIES", entries)
+    torch.manual_seed(0)
+    full, table = torch.randn(30, 12) * (torch.rand(30, 12) < 0.3), torch.randn(12, 3)
+    full[:2] = full[10:13] = full[-2:] = 0
+    stored = Sparse.of(*full.nonzero().T, full.shape, full[full != 0])
+    with pretend_gpu():
+        product = stored @ table.to("cuda")
+        assert product.is_cuda
+    assert torch.allclose(product, full @ table, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "preset"), STREAMING)
+def test_streaming_fits_the_same_model(name, preset, both, monkeypatch):
+    monkeypatch.setattr(matrix, "STREAMED_ENTRIES", 5000)
+    with pretend_gpu():
+        streamed = fitted_scores(name, both, Group(), preset, stream_to=CUDA, **settings_of(name))
+    assert (streamed - fitted_scores(name, both, Group(), preset, **settings_of(name))).abs().to_numpy().max() < 1e-3
+
+
+@pytest.fixture(scope="module")
+def dense(tmp_path_factory):
+    """DATA whose reviews far outweigh its users and items."""
+    rows = reviews("films", 60_000, synthetic.World(users=500, items=300, vocabulary=150, words=22))
+    return raytrain.prepare(rows, tmp_path_factory.mktemp("data") / "dense", buckets=2).path
+
+
+@pytest.mark.parametrize("name", ["aae-rs", "rb-jtf"])
+def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(name, dense, tmp_path, monkeypatch, capsys):
+    settings = SHORT | ({"side_rows": 200} if name == "aae-rs" else {})
+    on_cpu = raytrain.train(name, dense, tmp_path / "cpu", settings=settings)
+    monkeypatch.setattr(matrix, "STREAMED_ENTRIES", 5000)
+    monkeypatch.setattr("raytrain.sparse.cube._TABLE", 5000)
+    monkeypatch.setattr("raytrain.sparse.cube.ITEM_BLOCK", 32)
+    monkeypatch.setattr(memory, "_PROCESS", 0)
+    job = Job(name, "default", configure(name, None, settings), Data.open(dense), seed=0)
+    least = memory.Need.streamed(name, job.config, job.counts).each(1)
+
+    def train(size):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Pretend")
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(total_memory=size))
+        with pretend_gpu() as card:
+            return raytrain.train(name, dense, tmp_path / str(size), settings=settings, checkpoint_seconds=0), card.peak
+
+    _, resident = train(1e12)
+    assert "stream" not in capsys.readouterr().err
+    run, peak = train(least)
+    assert "stream from the host" in capsys.readouterr().err
+    assert peak <= least < resident / 2
+    assert run.device == "Pretend"
+    pairs = rows_of(dense, "test")
+    pd.testing.assert_frame_equal(raytrain.predict(run, pairs), raytrain.predict(on_cpu, pairs), atol=1e-3)
+    with pytest.raises(raytrain.RaytrainError, match=r"GPU memory.*needs 2 worker"):
+        train(least * 0.9)

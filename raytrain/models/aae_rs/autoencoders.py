@@ -1,5 +1,6 @@
 """The users' and the items' rating auto-encoders, and a rating predicted from their two codes."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -8,13 +9,27 @@ from torch import Tensor
 from raytrain.models.aae_rs import network
 from raytrain.models.aae_rs.config import AutoencoderConfig
 from raytrain.models.aae_rs.inputs import Inputs, Step, level, of_new_users
+from raytrain.models.aae_rs.network import Code
 from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, dot
 from raytrain.models.batches import Batch, batches, shuffled
 from raytrain.models.leaveout import regress
 from raytrain.models.parameters import Parameters, Rule
 from raytrain.models.shard import Shard
+from raytrain.sparse import sent
 
 C = TypeVar("C", bound=AutoencoderConfig)
+_MANY_STEPS = 1000
+_BLOCK = 1 << 16
+
+
+def _code(config: AutoencoderConfig, table: Tensor, rows: Tensor) -> Code:
+    found = table[rows]
+    return found.tensor_split([config.hidden], -1) if config.profile_units else [found]
+
+
+def _product(user_code: Code, item_code: Code) -> Tensor:
+    """Centred, so that the tables can speak only of pairs: as a second set of biases they would overfit at once."""
+    return 4 * dot(user_code[0] - 0.5, item_code[0] - 0.5)
 
 
 class Autoencoders(Model[C]):
@@ -49,21 +64,27 @@ class Autoencoders(Model[C]):
         row = 4 * (9 * config.hidden + 8 * config.width + 60)  # Values, gradients, Adam, the best copy; profiles.
         return Footprint(review=330, user=row, item=row)
 
+    @classmethod
+    def streamed_footprint(cls, config: C) -> Footprint | None:
+        step = 4 * (8 * config.width + 100) / (config.max_steps or _MANY_STEPS)  # A batch's activations.
+        return replace(cls.footprint(config), review=step, word=0)
+
+    def stream_to(self, device: torch.device) -> None:
+        self.weights.move(device)
+        self.trust = self.trust.to(device)
+
     def add_head(self) -> tuple[str, ...]:
         """Add the parameters that `head` reads, with names that begin with "head"."""
         return ()
 
     @classmethod
-    def head(cls, config: C, weights: Tensors, user_code: Tensor, item_code: Tensor) -> Tensor | float:
+    def head(cls, config: C, weights: Tensors, user_code: Code, item_code: Code) -> Tensor | float:
         return 0.0
 
     @classmethod
-    def rate(cls, config: C, weights: Tensors, user_code: Tensor, item_code: Tensor, trust: Tensor | float) -> Tensor:
+    def rate(cls, config: C, weights: Tensors, user_code: Code, item_code: Code, trust: Tensor | float) -> Tensor:
         head = cls.head(config, weights, user_code, item_code)
-        if not config.product:
-            return torch.as_tensor(head)
-        # Centred, so that the tables can speak only of pairs: as a second set of biases they would overfit at once.
-        return dot(user_code[..., : config.hidden] - 0.5, item_code[..., : config.hidden] - 0.5) * (4 * trust) + head
+        return _product(user_code, item_code) * trust + head if config.product else torch.as_tensor(head)
 
     def fuse(self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
         """Whatever else a step does first. Returns what that adds to the auto-encoders' loss."""
@@ -84,22 +105,28 @@ class Autoencoders(Model[C]):
     def _weigh_product(self) -> None:
         """On sparse data the tables soon fit noise. The validation rows say how far to trust them."""
         weights, valid = self.export(), self.valid
-        without, full = (
-            self.score(self.config, weights | Weights(shared={"trust": torch.tensor(trust)}), valid.user, valid.item)
-            for trust in (0.0, 1.0)
-        )
-        inputs, outputs = (full - without)[:, None] / weights["unit"], (valid.rating - without) / weights["unit"]
+        user, item, rating = (sent(column, self.weights.device) for column in (valid.user, valid.item, valid.rating))
+        untrusted, blocks = weights | Weights(shared={"trust": torch.zeros(())}), []
+        for users, items in zip(user.split(_BLOCK), item.split(_BLOCK), strict=True):
+            codes = (
+                _code(self.config, weights[f"{side}_code"], rows) for side, rows in (("user", users), ("item", items))
+            )
+            blocks.append((self.score(self.config, untrusted, users, items), _product(*codes)))
+        without, product = (torch.cat(column) for column in zip(*blocks, strict=True))
+        inputs, outputs = product[:, None], (rating - without) / weights["unit"]
         self.trust = regress(inputs, outputs, [0.0], 3.0, self.group)[0].clamp(0, 1)
 
     def step(self, step: Step) -> Tensors:
-        config, weights = self.config, self.weights
-        user_code, item_code = self._encode(step, "user"), self._encode(step, "item")
-        error = self.rate(config, weights, user_code, item_code, 1.0) - step.target
+        config, weights, device = self.config, self.weights, self.weights.device
+        codes = self._encode(step, "user"), self._encode(step, "item")
+        error = self.rate(config, weights, *codes, 1.0) - sent(step.target, device)
         batch = step.batch.sample(config.side_rows, self.steps_done // len(self.inputs.steps))
-        if batch is not step.batch:
-            user_code, item_code = user_code.index_select(0, batch.rows), item_code.index_select(0, batch.rows)
+        user_code, item_code = (
+            network.joined(code if batch is step.batch else [p.index_select(0, sent(batch.rows, device)) for p in code])
+            for code in codes
+        )
         # Equations 5 and 6 are sums over reviews, so any sample estimates them without bias.
-        reviews, levels, times = batch.reviews, level(batch.reviews), self.n_reviews / batch.size
+        reviews, levels, times = batch.reviews, sent(level(batch.reviews), device), self.n_reviews / batch.size
         user_loss = network.rating_reconstruction(user_code, reviews.by_item(weights["user.decoder"]), levels)
         item_loss = network.rating_reconstruction(item_code, reviews.by_user(weights["item.decoder"]), levels)
         losses = {
@@ -127,14 +154,14 @@ class Autoencoders(Model[C]):
         sums = self.inputs.vectors[side] @ weights[f"{side}.encoder"]
         return self.group.differentiable_sum(sums) if side == "item" else sums
 
-    def _encode(self, step: Step, side: str) -> Tensor:
+    def _encode(self, step: Step, side: str) -> Code:
         reviews = step.batch.reviews
         owner, partner, reading = (
             (reviews.by_user, reviews.by_item, step.user)
             if side == "user"
             else (reviews.by_item, reviews.by_user, step.item)
         )
-        sums = owner(self._sums(self.weights, side))
+        sums, reading = owner(self._sums(self.weights, side)), reading.to(self.weights.device)
         if reading.own is not None:
             sums = torch.addcmul(sums, -reading.own, partner(self.weights[f"{side}.encoder"]))
         return network.encode_ratings(self.weights, side, sums, reading)
@@ -149,25 +176,23 @@ class Autoencoders(Model[C]):
 
     def export(self) -> Weights:
         weights = self.weights.detached("user", "item", "head") | self.weights.average
+        device, inputs = self.weights.device, self.inputs
         user_code, item_code = (
-            network.encode_ratings(weights, side, self._sums(weights, side), self.inputs.whole[side])
-            for side in ("user", "item")
+            network.joined(network.encode_ratings(weights, side, self._sums(weights, side), reading.to(device)))
+            for side, reading in inputs.whole.items()
         )
         kept = {name: t for name, t in weights.items() if name.startswith(("head", "user")) and "decoder" not in name}
-        return Weights(
-            {"user_code": user_code, "user_offset": self.inputs.user_offset},
-            self.inputs.shared | kept | {"item_code": item_code, "trust": self.trust},
-        )
+        shared = inputs.shared | kept | {"item_code": item_code, "trust": self.trust}
+        return Weights({"user_code": user_code, "user_offset": inputs.user_offset}, shared).to(device)
 
     @classmethod
     def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        rated = cls.rate(
-            config, weights.shared, weights["user_code"][users], weights["item_code"][items], weights["trust"]
-        )
+        codes = _code(config, weights["user_code"], users), _code(config, weights["item_code"], items)
+        rated = cls.rate(config, weights.shared, *codes, weights["trust"])
         return weights["user_offset"][users] + weights["item_offset"][items] + weights["unit"] * rated
 
     @classmethod
     def fold_in(cls, config: C, weights: Weights, reviews: Shard) -> Tensors:
         vectors, reading, offset = of_new_users(config, weights, reviews)
         code = network.encode_ratings(weights.shared, "user", vectors @ weights["user.encoder"], reading)
-        return {"user_code": code, "user_offset": offset}
+        return {"user_code": network.joined(code), "user_offset": offset}

@@ -1,5 +1,6 @@
 """What the two rating encoders read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +13,7 @@ from raytrain.models.batches import Batch
 from raytrain.models.group import Group
 from raytrain.models.leaveout import fit_biases
 from raytrain.models.shard import Shard
-from raytrain.sparse import Sparse
+from raytrain.sparse import Sparse, sent
 
 _DAMPING = 5.0  # A rating vector is divided by the root of its length plus this.
 
@@ -26,7 +27,13 @@ class Reading:
     own: Tensor | None = None  # The review's own entry of the vector, to be taken out.
 
     def pick(self, rows: Tensor) -> "Reading":
-        return Reading(*(None if t is None else t.index_select(0, rows) for t in (self.scale, self.profile, self.own)))
+        return self._map(lambda tensor: tensor.index_select(0, rows))
+
+    def to(self, device: torch.device) -> "Reading":
+        return self._map(lambda tensor: sent(tensor, device))
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Reading":
+        return Reading(*(None if t is None else change(t) for t in (self.scale, self.profile, self.own)))
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,19 @@ from torch import Tensor
 from raytrain.models.aae_rs import network
 from raytrain.models.aae_rs.autoencoders import Autoencoders
 from raytrain.models.aae_rs.config import PAPER, AaeRsConfig
+from raytrain.models.aae_rs.network import Code
 from raytrain.models.base import Footprint, Setup, Tensors
 from raytrain.models.batches import Batch
 from raytrain.models.parameters import Rule, generator
 from raytrain.models.shard import WORDS
+from raytrain.sparse import sent
 
 _NOISE_ROWS = 1 << 12
 
 
-def _skipped(config: AaeRsConfig) -> int:
-    """The units that reach the prediction through the product alone."""
-    return config.hidden if config.product and config.profile_units else 0
+def _heads_profile(config: AaeRsConfig) -> bool:
+    """Whether the head reads only the profile's units, and the others reach the prediction through the product."""
+    return config.product and config.profile_units > 0
 
 
 class AaeRs(Autoencoders[AaeRsConfig]):
@@ -45,15 +47,19 @@ class AaeRs(Autoencoders[AaeRsConfig]):
     def footprint(cls, config: AaeRsConfig) -> Footprint:
         return super().footprint(config) + Footprint(word=4 if config.side_rows else 16)
 
+    def stream_to(self, device: torch.device) -> None:
+        super().stream_to(device)
+        self.noise = self.noise.to(device)
+
     def add_head(self) -> tuple[str, ...]:
-        first = self.weights.add_layer("head.1", self.config.width - _skipped(self.config), self.config.head_hidden)
+        inputs = self.config.profile_units if _heads_profile(self.config) else self.config.width
+        first = self.weights.add_layer("head.1", inputs, self.config.head_hidden)
         return first + self.weights.add_layer("head.2", self.config.head_hidden, 1, gain=0.1)
 
     @classmethod
-    def head(cls, config: AaeRsConfig, weights: Tensors, user_code: Tensor, item_code: Tensor) -> Tensor:
-        return network.rate(
-            weights, user_code[..., _skipped(config) :] * item_code[..., _skipped(config) :], config.residuals
-        )
+    def head(cls, config: AaeRsConfig, weights: Tensors, user_code: Code, item_code: Code) -> Tensor:
+        user, item = (code[1] if _heads_profile(config) else network.joined(code) for code in (user_code, item_code))
+        return network.rate(weights, user * item, config.residuals)
 
     def fuse(self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
         """Update D, then the review auto-encoder; the rating side follows, and sees both as they now are."""
@@ -61,7 +67,8 @@ class AaeRs(Autoencoders[AaeRsConfig]):
             return 0.0
         config, weights, words, size = self.config, self.weights, batch.words, batch.size
         relation = user_code * item_code
-        worded = (words.pattern.offsets.diff() > 0).to(relation.dtype)  # A review without words has no relation.
+        # A review without words has no relation.
+        worded = (sent(words.pattern.offsets, relation.device).diff() > 0).to(relation.dtype)
 
         def pull(code: Tensor, relation: Tensor) -> Tensor:  # Equation 10.
             return (code - relation).square().sum(1).dot(worded) / (2 * size if config.pull == "mean" else 2)
@@ -78,9 +85,8 @@ class AaeRs(Autoencoders[AaeRsConfig]):
             weights.descend(-config.lambda1 * losses["adversarial"], rule)  # Equation 14.
             judge = weights.detached("discriminator")
             own = own + network.fake_term(judge, code).dot(worded) * (config.lambda1 / size)
-        weights.descend(
-            own, Rule(self.review_side, config.learning_rate / self.slowing, config.lambda2)
-        )  # Equation 15.
+        rule = Rule(self.review_side, config.learning_rate / self.slowing, config.lambda2)
+        weights.descend(own, rule)  # Equation 15.
 
         added = config.lambda4 * pull(network.encode_reviews(weights.detached("review"), words), relation)
         if config.discriminator:
@@ -89,4 +95,4 @@ class AaeRs(Autoencoders[AaeRsConfig]):
 
     def noise_of(self, batch: Batch) -> Tensor:
         """Each review takes a row of a fixed normal table, by its key and the step."""
-        return self.noise.index_select(0, (batch.bits + self.steps_done) & (_NOISE_ROWS - 1))
+        return self.noise.index_select(0, (sent(batch.bits, self.noise.device) + self.steps_done) & (_NOISE_ROWS - 1))

@@ -1,21 +1,30 @@
 """The networks and their losses, on one batch. Each loss is this worker's share of the batch's."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import linear, logsigmoid, pad
 
 from raytrain.models.aae_rs.inputs import Reading
 from raytrain.models.base import Tensors
 from raytrain.models.parameters import layer
 from raytrain.sparse import Sparse
 
+Code = Sequence[Tensor]  # The units that read the rating vector; then, if there are any, those that read the profile.
 
-def encode_ratings(weights: Tensors, side: str, sums: Tensor, reading: Reading) -> Tensor:
+
+def encode_ratings(weights: Tensors, side: str, sums: Tensor, reading: Reading) -> Code:
     """Equations 3 and 4. `sums` is the rating vectors times the encoder's table."""
-    inputs = sums if reading.scale is None else sums * reading.scale
+    bias, profile_bias = weights[f"{side}.bias"].tensor_split([sums.shape[1]])
+    parts = [sums + bias if reading.scale is None else torch.addcmul(bias, sums, reading.scale)]
     if reading.profile is not None:
-        inputs = torch.cat([inputs, reading.profile @ weights[f"{side}.profile"]], 1)
-    return (inputs + weights[f"{side}.bias"]).sigmoid_()
+        parts.append(torch.addmm(profile_bias, reading.profile, weights[f"{side}.profile"]))
+    return [part.sigmoid_() for part in parts]
+
+
+def joined(code: Code) -> Tensor:
+    return code[0] if len(code) == 1 else torch.cat([*code], -1)
 
 
 def encode_reviews(weights: Tensors, words: Sparse) -> Tensor:
@@ -51,6 +60,8 @@ def _discriminate(weights: Tensors, inputs: Tensor) -> Tensor:
 
 def rate(weights: Tensors, relation: Tensor, centred: bool) -> Tensor:
     """Equations 11 and 12. `centred` is the same family of functions, with inputs and activations around zero."""
-    if centred:
-        return layer(weights, "head.2", layer(weights, "head.1", relation * 4 - 1).tanh_())[..., 0]
-    return layer(weights, "head.2", layer(weights, "head.1", relation).sigmoid_())[..., 0]
+    first, bias = weights["head.1.weight"], weights["head.1.bias"]
+    second, shift = weights["head.2.weight"][0], weights["head.2.bias"]
+    if centred:  # It reads 4 * relation - 1, and tanh(x) is 2 * sigmoid(2 * x) - 1: both fold into the weights.
+        first, bias, second, shift = 8 * first, 2 * (bias - first.sum(1)), 2 * second, shift - second.sum()
+    return linear(relation, first, bias).sigmoid_() @ second + shift

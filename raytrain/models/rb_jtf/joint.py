@@ -61,6 +61,11 @@ class Joint:
         self.seen_users = (cube.matrix.T.pattern.offsets.diff() > 0).to(users.mean)
         self.seen_items = (group.sum(cube.item.counts.clone()) > 0).to(users.mean)
 
+    def stream_to(self, device: torch.device) -> None:
+        """Everything moves but what was observed."""
+        for owner in (self, self.users, self.items, self.aspects):
+            vars(owner).update({name: t.to(device) for name, t in vars(owner).items() if isinstance(t, Tensor)})
+
     def sweep(self) -> Tensor:
         """Returns the squared error."""
         solve_users(self.observed, self.users, self.items, self.aspects.mean, self.noise)
@@ -89,7 +94,7 @@ class Joint:
             items.solve(rows.start, item_gram, for_rhs.item.sum(for_rhs.layer(means).mul_(fibre_rhs)), self.group)
             gram += for_gram.layer.sum(fibre_gram.mul_(for_gram.item(items.second[rows])))
             rhs += for_rhs.layer.sum(fibre_rhs.mul_(for_rhs.item(items.mean[rows])))
-        return [gram if observed.members is None else observed.members.double().T @ gram, rhs]
+        return [gram if observed.members is None else observed.members.to(gram).T @ gram, rhs]
 
     def penalties(self) -> Tensor:
         return self.group.sum(self.users.penalty()) + self.items.penalty() + self.aspects.cost(self.aspects.mean)

@@ -1,5 +1,6 @@
 """The two factorisations, and the overall rating that they give together."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -66,6 +67,18 @@ class RbJtf(Model[RbJtfConfig]):
     def footprint(cls, config: RbJtfConfig) -> Footprint:
         row = 6 * ((config.rank + 5) ** 2 + (config.concern_rank + 5) ** 2)  # Three copies of each packed matrix.
         return Footprint(review=100 + 30 * config.mitigation, mention=90, user=row, item=row)
+
+    @classmethod
+    def streamed_footprint(cls, config: RbJtfConfig) -> Footprint | None:
+        if config.solver == "cg":  # Its line search holds several numbers for every entry at once.
+            return None
+        return replace(cls.footprint(config), review=12 * (1 + config.mitigation), mention=12)  # A column by fibre.
+
+    def stream_to(self, device: torch.device) -> None:
+        for joint in self.joints.values():
+            joint.stream_to(device)
+        self.offset, self.spread = self.offset.to(device), self.spread.to(device)
+        self.calibration = self.calibration and self.calibration.to(device)
 
     def _joint(self, name: str, observed: Observed, rank: int) -> Joint:
         shard, odd = self.shard, torch.arange(rank) % 2
@@ -134,7 +147,7 @@ class RbJtf(Model[RbJtfConfig]):
             solver.restore(state.part(f"{name}_solver"))
 
     def export(self) -> Weights:
-        target = (self.shard.catalogue.aspect_domain == TARGET).nonzero()[:, 0]
+        target = (self.shard.catalogue.aspect_domain == TARGET).nonzero()[:, 0].to(self.offset.device)
         weights = Weights(shared={"offset": self.offset, "spread": self.spread, "target_aspects": target})
         for name, joint in self.joints.items():
             state = joint.state()
