@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from raytrain.models.base import ModelConfig
 from raytrain.models.group import Group
 from raytrain.models.parameters import generator
 from raytrain.models.shard import Shard
-from raytrain.sparse import Sparse, sent
+from raytrain.sparse import Lookup, Sparse, sent
 
 
 class BatchedConfig(ModelConfig):
@@ -28,6 +29,7 @@ class Batch:
     reviews: Shard  # This worker's part.
     rows: Tensor  # Their places in the worker's shard.
     keys: Keys
+    users: NDArray[np.int32]  # `reviews.user`, on the host.
     size: float  # Over all workers.
 
     def sample(self, most: int | None, turn: int) -> "Batch":
@@ -37,12 +39,13 @@ class Batch:
             return self
         # On the host: a GPU need not be waited for.
         rows = np.flatnonzero(self.keys % np.uint64(parts) == turn % parts)
-        return Batch(
-            self.reviews.select(rows),
-            sent(torch.from_numpy(rows), self.rows.device),
-            self.keys[rows],
-            self.size / parts,
-        )
+        places = sent(torch.from_numpy(rows), self.rows.device)
+        return Batch(self.reviews.select(rows), places, self.keys[rows], self.users[rows], self.size / parts)
+
+    def authors(self) -> tuple[Tensor, Lookup]:
+        """Its distinct users, and which of them wrote each review."""
+        users, index = map(torch.from_numpy, np.unique(self.users, return_inverse=True))
+        return users.long(), Lookup(index, len(users))
 
     @cached_property
     def words(self) -> Sparse:
@@ -64,8 +67,9 @@ def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> lis
         own = torch.from_numpy(np.bincount(number, minlength=count))
         sizes = group.sum(own.to(shard.device, copy=True)).tolist()
         parts = np.split(number.argsort(kind="stable"), own.cumsum(0)[:-1].tolist())
+        users = shard.user.cpu().numpy()
         return [
-            Batch(shard.select(rows), torch.from_numpy(rows).to(shard.device), shard.keys[rows], size)
+            Batch(shard.select(rows), torch.from_numpy(rows).to(shard.device), shard.keys[rows], users[rows], size)
             for rows, size in zip(parts, sizes, strict=True)
             if size
         ]

@@ -3,12 +3,14 @@
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
+from torch.nn.functional import pad
 
 from raytrain.models.base import Footprint, Model, ModelConfig, Setup, Tensors, Weights, moments
 from raytrain.models.shard import TARGET, Shard
 
 PENALTIES = (1.0, 2.0, 3.5, 6.0, 10.0, 20.0, 50.0)
 _USUAL_PENALTY = 6.0
+_TRIAL_EPOCHS, _FINALISTS, _NEGLIGIBLE = 3, 8, 1e-7
 
 
 class BiasConfig(ModelConfig):
@@ -29,20 +31,28 @@ class Bias(Model[BiasConfig]):
         for_users = [config.user_penalty] if config.user_penalty else PENALTIES if config.user_biases else [1.0]
         for_items = [config.item_penalty] if config.item_penalty else PENALTIES
         pooling = range(shard.catalogue.n_domains)  # Two domains may keep their own means, or share one.
-        candidates = torch.tensor(
+        self.candidates = torch.tensor(
             [(u, i, p) for p in pooling for u in for_users for i in for_items], device=shard.device
         )
-        self.penalties, pooled = candidates[:, :2], candidates[:, 2] > 0
-        self.doubt = ((self.penalties / _USUAL_PENALTY).log().square().sum(1) / 2).double()
+        self.own_means = moments(shard, self.group)[0]
+        counts = self.group.sum(shard.by_domain.counts.clone())
+        self.pooled_mean = self.own_means.dot(counts) / counts.sum()
+        self.user_totals = shard.by_user.sum(
+            torch.cat([shard.rating[:, None], torch.eye(len(counts), device=shard.device)[shard.domain]], 1)
+        )
+        self.item_total, self.item_count = self.group.sum(
+            torch.stack([shard.by_item.sum(shard.rating), shard.by_item.counts])
+        )
+        self._consider(self.candidates)
         self.choice = (-self.doubt).softmax(0).float()
-        own, counts = moments(shard, self.group)[0], self.group.sum(shard.by_domain.counts.clone())
-        self.means = torch.where(pooled, own.dot(counts) / counts.sum(), own[:, None])  # Domains x candidates.
-        in_domain = torch.eye(len(own), device=shard.device)[shard.domain]
-        self.user_sum = shard.by_user.sum(shard.rating)[:, None] - shard.by_user.sum(in_domain) @ self.means
-        item_sum, self.item_count = self.group.sum(torch.stack([shard.by_item.sum(shard.rating), shard.by_item.counts]))
-        self.item_sum = item_sum[:, None] - self.item_count[:, None] * self.means[shard.catalogue.item_domain]
-        self.user_bias = torch.zeros(shard.n_users, len(self.penalties), device=shard.device)
-        self.item_bias = torch.zeros(shard.catalogue.n_items, len(self.penalties), device=shard.device)
+        self.user_bias = self.choice.new_zeros(1).expand(shard.n_users, len(self.choice))
+        self.item_bias = self.choice.new_zeros(shard.catalogue.n_items, len(self.choice))
+
+    def _consider(self, candidates: Tensor) -> None:
+        self.candidates, self.penalties = candidates, candidates[:, :2]
+        self.doubt = ((self.penalties / _USUAL_PENALTY).log().square().sum(1) / 2).double()
+        # Domains x candidates.
+        self.means = torch.where(candidates[:, 2] > 0, self.pooled_mean, self.own_means[:, None])
 
     @classmethod
     def footprint(cls, config: BiasConfig) -> Footprint:
@@ -52,16 +62,33 @@ class Bias(Model[BiasConfig]):
     def epoch(self, number: int) -> dict[str, float]:
         shard, (user_penalty, item_penalty) = self.shard, self.penalties.T
         explained = self.group.sum(shard.matrix.T @ self.user_bias)
-        self.item_bias = (self.item_sum - explained) / (self.item_count[:, None] + item_penalty)
+        explained.addcmul_(self.item_count[:, None], self.means[shard.catalogue.item_domain])
+        self.item_bias = (self.item_total[:, None] - explained).div_(self.item_count[:, None] + item_penalty)
         if self.config.user_biases:
-            explained = shard.matrix @ self.item_bias
-            self.user_bias = (self.user_sum - explained) / (shard.by_user.counts[:, None] + user_penalty)
+            unexplained = (shard.matrix @ -self.item_bias).addmm_(
+                self.user_totals, pad(-self.means, (0, 0, 1, 0), value=1)
+            )
+            self.user_bias = unexplained.div_(shard.by_user.counts[:, None] + user_penalty)
         errors = self._validation_errors()
         if errors.any():
             # A few hundred rows can favour a silly candidate, so each counts by its posterior probability.
             likelihood = self.group.count(len(self.valid), shard.device) / 2 * errors.clamp(min=1e-12).log()
-            self.choice = (-likelihood - self.doubt).softmax(0).float()
+            odds = -likelihood - self.doubt
+            self.choice = odds.softmax(0).float()
+            if number == _TRIAL_EPOCHS:
+                self._drop_hopeless(odds)
         return {}
+
+    def _drop_hopeless(self, odds: Tensor) -> None:
+        """On much data, validation soon rules out all but a few candidates."""
+        count = max(int((self.choice > _NEGLIGIBLE).sum()), min(_FINALISTS, len(self.choice)))
+        kept = odds.topk(count).indices.sort().values
+        self._consider(self.candidates[kept])
+        self.user_bias, self.item_bias, self.choice = (
+            self.user_bias[:, kept],
+            self.item_bias[:, kept],
+            self.choice[kept],
+        )
 
     def _validation_errors(self) -> Tensor:
         valid, errors = self.valid, torch.zeros(len(self.penalties), dtype=torch.float64, device=self.shard.device)
@@ -72,15 +99,17 @@ class Bias(Model[BiasConfig]):
         return self.group.sum(errors)
 
     def state(self) -> Weights:
-        return Weights({"user_bias": self.user_bias}, {"item_bias": self.item_bias, "choice": self.choice})
+        shared = {"item_bias": self.item_bias, "choice": self.choice, "candidates": self.candidates}
+        return Weights({"user_bias": self.user_bias}, shared)
 
     def restore(self, state: Weights) -> None:
+        self._consider(state["candidates"])
         self.user_bias, self.item_bias, self.choice = state["user_bias"], state["item_bias"], state["choice"]
 
     def export(self) -> Weights:
         shared = {
             "mean": (self.means @ self.choice)[self.shard.catalogue.item_domain],
-            "domain_mean": self.means[TARGET, 0],
+            "domain_mean": self.own_means[TARGET],
             "item_bias": self.item_bias @ self.choice,
             "penalties": (self.choice @ self.penalties.log()).exp(),
         }

@@ -2,6 +2,8 @@
 
 import math
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -75,6 +77,21 @@ class Parameters(dict[str, Tensor]):
         self.update({name: value.detach().to(device).requires_grad_() for name, value in self.items()})
         for tensors in (self.average, *self.adam.values()):
             tensors.update({name: value.to(device) for name, value in tensors.items()})
+
+    @contextmanager
+    def narrowed(self, name: str, rows: Tensor | None) -> Iterator[None]:
+        """Inside the block a table is only these distinct rows, so that a step costs nothing for the others."""
+        if rows is None:
+            yield
+            return
+        stores = [store for store in (self, self.adam["first"], self.adam["second"]) if name in store]
+        tables = [store[name] for store in stores]
+        for store, table in zip(stores, tables, strict=True):
+            store[name] = table.detach().index_select(0, rows).requires_grad_(table.requires_grad)
+        yield
+        for store, table in zip(stores, tables, strict=True):
+            table.detach().index_copy_(0, rows, store[name].detach())
+            store[name] = table
 
     def keep_average(self, names: list[str]) -> None:
         self.average = {name: self[name].detach().clone() for name in names}

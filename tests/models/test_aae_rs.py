@@ -70,3 +70,15 @@ def test_ratings_alone_are_enough(tmp_path):
     data = raytrain.prepare(reviews("films").select(["user", "item", "rating"]), tmp_path / "data")
     found = raytrain.evaluate(raytrain.train("aae-rs", data, tmp_path / "run"), ranking_users=0)
     assert found.overall.baselines["biases"].difference.verdict == "better"
+
+
+def test_a_sample_moves_its_authors_decoder_rows_as_a_whole_step_would_and_no_others(films):
+    lazy, eager = (model_of("aae-rs", films, side_rows=100) for _ in range(2))
+    start, step = lazy.weights["item.decoder"].detach().clone(), lazy.inputs.steps[0]
+    sample = step.batch.sample(100, 0)
+    lazy.step(step)
+    eager._descend(step, sample, sample.reviews.by_user)
+    wrote = sample.reviews.by_user.counts > 0
+    assert 0 < wrote.sum() < len(wrote) / 2
+    expected = torch.where(wrote[:, None], eager.weights["item.decoder"], start)
+    assert torch.allclose(lazy.weights["item.decoder"], expected, atol=1e-6)

@@ -15,7 +15,7 @@ from raytrain.models.batches import Batch, batches, shuffled
 from raytrain.models.leaveout import regress
 from raytrain.models.parameters import Parameters, Rule
 from raytrain.models.shard import Shard
-from raytrain.sparse import sent
+from raytrain.sparse import Lookup, sent
 
 C = TypeVar("C", bound=AutoencoderConfig)
 _MANY_STEPS = 1000
@@ -45,6 +45,7 @@ class Autoencoders(Model[C]):
         self.tables: tuple[str, ...] = ()
         self.layers = self.add_head()
         self.trust = torch.ones((), device=shard.device)
+        self._exported: Weights | None = None  # Until the next step.
         # The user auto-encoder's weights are indexed by item, and the item auto-encoder's by user.
         for side, keys in (("user", shard.catalogue.item_keys), ("item", shard.user_keys)):
             self.tables += weights.add_table(
@@ -71,7 +72,7 @@ class Autoencoders(Model[C]):
 
     def stream_to(self, device: torch.device) -> None:
         self.weights.move(device)
-        self.trust = self.trust.to(device)
+        self.trust, self._exported = self.trust.to(device), None
 
     def add_head(self) -> tuple[str, ...]:
         """Add the parameters that `head` reads, with names that begin with "head"."""
@@ -117,10 +118,20 @@ class Autoencoders(Model[C]):
         self.trust = regress(inputs, outputs, [0.0], 3.0, self.group)[0].clamp(0, 1)
 
     def step(self, step: Step) -> Tensors:
+        self._exported = None
+        batch = step.batch.sample(self.config.side_rows, self.steps_done // len(self.inputs.steps))
+        # A sample reaches few of the users. The other users' rows of the decoder wait for their turn.
+        authors, by_author = (None, batch.reviews.by_user) if batch is step.batch else batch.authors()
+        with self.weights.narrowed("item.decoder", None if authors is None else sent(authors, self.weights.device)):
+            losses = self._descend(step, batch, by_author)
+        self.steps_done += 1
+        self.weights.update_average(1 / min(1 + self.steps_done / 4, self.config.averaged_steps))
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def _descend(self, step: Step, batch: Batch, by_author: Lookup) -> Tensors:
         config, weights, device = self.config, self.weights, self.weights.device
         codes = self._encode(step, "user"), self._encode(step, "item")
         error = self.rate(config, weights, *codes, 1.0) - sent(step.target, device)
-        batch = step.batch.sample(config.side_rows, self.steps_done // len(self.inputs.steps))
         user_code, item_code = (
             network.joined(code if batch is step.batch else [p.index_select(0, sent(batch.rows, device)) for p in code])
             for code in codes
@@ -128,7 +139,7 @@ class Autoencoders(Model[C]):
         # Equations 5 and 6 are sums over reviews, so any sample estimates them without bias.
         reviews, levels, times = batch.reviews, sent(level(batch.reviews), device), self.n_reviews / batch.size
         user_loss = network.rating_reconstruction(user_code, reviews.by_item(weights["user.decoder"]), levels)
-        item_loss = network.rating_reconstruction(item_code, reviews.by_user(weights["item.decoder"]), levels)
+        item_loss = network.rating_reconstruction(item_code, by_author(weights["item.decoder"]), levels)
         losses = {
             "prediction": error.dot(error) / step.batch.size,  # Equation 13.
             "user_reconstruction": user_loss * (times / self.inputs.n_users),
@@ -146,9 +157,7 @@ class Autoencoders(Model[C]):
                 config.lambda2 + fading * config.table_penalty,
             ),
         )
-        self.steps_done += 1
-        weights.update_average(1 / min(1 + self.steps_done / 4, config.averaged_steps))
-        return {name: loss.detach() for name, loss in losses.items()}
+        return losses
 
     def _sums(self, weights: Tensors, side: str) -> Tensor:
         sums = self.inputs.vectors[side] @ weights[f"{side}.encoder"]
@@ -172,9 +181,13 @@ class Autoencoders(Model[C]):
     def restore(self, state: Weights) -> None:
         self.weights.restore(state)
         self.steps_done = int(state["steps_done"])
-        self.trust = state["trust"]
+        self.trust, self._exported = state["trust"], None
 
     def export(self) -> Weights:
+        self._exported = self._exported or self._export()
+        return self._exported | Weights(shared={"trust": self.trust})
+
+    def _export(self) -> Weights:
         weights = self.weights.detached("user", "item", "head") | self.weights.average
         device, inputs = self.weights.device, self.inputs
         user_code, item_code = (
@@ -182,7 +195,7 @@ class Autoencoders(Model[C]):
             for side, reading in inputs.whole.items()
         )
         kept = {name: t for name, t in weights.items() if name.startswith(("head", "user")) and "decoder" not in name}
-        shared = inputs.shared | kept | {"item_code": item_code, "trust": self.trust}
+        shared = inputs.shared | kept | {"item_code": item_code}
         return Weights({"user_code": user_code, "user_offset": inputs.user_offset}, shared).to(device)
 
     @classmethod

@@ -14,7 +14,7 @@ class StackConfig(ModelConfig):
     text: bool = True
     waves: NonNegativeInt = Field(64, le=4096)  # Random smooth functions of the inputs.
     penalty: PositiveFloat = 1500.0
-    head_rows: PositiveInt = 1_000_000  # The head has a few hundred weights, so a sample this large is enough.
+    head_rows: PositiveInt = 400_000  # The head has a few hundred weights, so a sample this large is enough.
     blend: float = Field(0.35, ge=0, le=1)  # aae-rs's share, before the validation rows are heard. 0 leaves it out.
 
     @field_validator("members", mode="before")

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from raytrain.keys import uniform
 from raytrain.models import profiles
 from raytrain.models.aae_rs import AaeRs
 from raytrain.models.aae_rs.config import AaeRsConfig
@@ -69,7 +68,7 @@ class Stack(Model[StackConfig]):
 
         # A target review by a user of both domains is shown twice: as it is, and as if the user were new here.
         crossed = (shard.domain == TARGET) & shard.by_user(in_auxiliary[:, 2] > 0)
-        luck = torch.from_numpy(uniform(shard.keys, self.seed, "head")).to(shard.device)
+        luck = pairs.luck_of(shard, config.folds, self.seed)
         warm = (luck * group.count(len(shard), shard.device) < config.head_rows).nonzero()[:, 0]
         cold = (crossed & (luck * group.total(crossed) < config.head_rows / 4)).nonzero()[:, 0]
         rows, as_cold = torch.cat([warm, cold]), torch.arange(len(warm) + len(cold), device=shard.device) >= len(warm)
@@ -90,7 +89,8 @@ class Stack(Model[StackConfig]):
             (shard.rating[rows] - fitted["mean"][domain[item]]) / fitted["spread"] - parts[0][:, 0] - parts[1][:, 0]
         )
         folds = pairs.Folds(config, shard, group, self.seed)
-        head = fit_head(config, [*parts, folds.features(rows, as_cold)], _gates(*parts), target, group, self.seed)
+        of_pairs = folds.features((luck * config.folds).to(torch.uint8), rows, as_cold)
+        head = fit_head(config, [*parts, of_pairs], _gates(*parts), target, group, self.seed)
         return tables | Weights(shared=head).under("head") | folds.fit().under("pairs")
 
     def _item_inputs(self, side: profiles.Side, sums: Tensor, domain: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raytrain.keys import draw, mix
+from raytrain.keys import draw, mix, uniform
 from raytrain.models.base import Setup, Tensors, Weights
 from raytrain.models.group import Group
 from raytrain.models.leaveout import fit_biases
@@ -41,6 +41,18 @@ def fold_in(config: StackConfig, weights: Weights, reviews: Shard, errors: Tenso
 _SETTINGS = {name: configure(name) for name in ("cmf", "rb-jtf")}
 
 
+def luck_of(shard: Shard, folds: int, seed: int) -> Tensor:
+    """A number in [0, 1) for each review, and its fold is the whole part of `folds` times that.
+
+    So a sample of the lowest lies in few folds, and the others need no fit. Copies of a review share a number.
+    """
+    author = shard.user_keys[shard.user.cpu().numpy()]
+    copy_of = shard.copy_of.cpu().numpy().astype(np.uint64)
+    keys = np.where(copy_of > 0, mix(author, copy_of), shard.keys)
+    fold = draw(keys, seed, "fold") % np.uint64(folds)
+    return torch.from_numpy((fold + uniform(keys, seed, "head") * (1 - 1e-9)) / folds).to(shard.device)
+
+
 class Folds:
     def __init__(self, config: StackConfig, shard: Shard, group: Group, seed: int) -> None:
         self.config, self.shard, self.group, self.seed = config, shard, group, seed
@@ -72,20 +84,17 @@ class Folds:
             weights |= model.export().under(name)
         return weights
 
-    def features(self, rows: Tensor, as_cold: Tensor) -> Tensor:
+    def features(self, fold: Tensor, rows: Tensor, as_cold: Tensor) -> Tensor:
         """For these reviews, each from a fit without it. Where `as_cold`, the user's other target reviews go too."""
         config, shard, auxiliary = self.config, self.shard, self.shard.domain != TARGET
-        author = shard.user_keys[shard.user.cpu().numpy()]
-        copy_of = shard.copy_of.cpu().numpy().astype(np.uint64)
-        keys = np.where(copy_of > 0, mix(author, copy_of), shard.keys)  # Copies of a review share a fold.
-        fold = torch.from_numpy((draw(keys, self.seed, "fold") % np.uint64(config.folds)).astype(np.uint8)).to(
-            shard.device
-        )
         elsewhere = shard.select(auxiliary)
         text_sum = sums[0] if as_cold.any() and (sums := self._text_sums(elsewhere)) else None
         found = []
         for number in range(config.folds):
-            weights, in_fold = self.fit(fold == number), fold[rows] == number
+            in_fold = fold[rows] == number
+            if number and not self.group.total(in_fold):
+                continue
+            weights = self.fit(fold == number)
             views = [(weights, in_fold & ~as_cold)]
             if (in_fold & as_cold).any():
                 views.append(
