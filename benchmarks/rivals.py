@@ -1,5 +1,9 @@
 """Time to a peer's accuracy, on one thread. Neither side's time includes imports or reading the data."""
 
+import math
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import torch
@@ -25,8 +29,8 @@ def ours(model, data, test, **settings):
     return seconds, predict(fit.model_class, fit.config, weights, users, items, fit.shard.catalogue.scale).numpy()
 
 
-def race(model, name, peer, run_peer, target):
-    """We get ever more epochs until our test RMSE is at least as good, and then our defaults' full run."""
+def race(model, name, peer, run_peer, target, choices=()):
+    """We get ever more epochs until our test RMSE is at least as good: with our defaults, and our best of `choices`."""
     data = real(name)
     fitted, test = peers.rows_of(data)
     theirs, predictions = run_peer(fitted, test)
@@ -37,11 +41,16 @@ def race(model, name, peer, run_peer, target):
         f"  test RMSE on {name}: {peer} {goal:.4f}; "
         f"{model}'s full run {rmse(predictions, fitted, test):.4f} in {whole:.2f} s"
     )
-    for epochs in (1, 2, 3, 5, 8, 12, 20, 40):
-        seconds, predictions = ours(model, data, test, epochs=epochs)
-        if rmse(predictions, fitted, test) <= goal:
-            return show(f"{model} on {name}, {epochs} epoch(s) to the same RMSE", seconds, theirs, target, peer)
-    print(f"{model} on {name} does not reach the RMSE of {peer} (MISSED)")
+
+    def reach(settings):
+        for epochs in (1, 2, 3, 5, 8, 12, 20, 40):
+            seconds, predictions = ours(model, data, test, epochs=epochs, **settings)
+            if rmse(predictions, fitted, test) <= goal:
+                return seconds, f"{model} on {name}, {epochs} epoch(s) to the same RMSE with {settings or 'defaults'}"
+        return math.inf, f"{model} on {name} does not reach the same RMSE"
+
+    for seconds, what in [reach({}), *sorted(map(reach, choices))[:1]]:
+        show(what, seconds, theirs, target, peer)
 
 
 def best_of(peer, options):
@@ -55,8 +64,10 @@ def best_of(peer, options):
 
 
 def against_cmfrec():
-    for name in ("toys", "films"):
-        race("mf", name, "cmfrec", best_of(peers.cmfrec, peers.CMFREC_PENALTIES), 2)
+    """cmfrec gets the best of six penalties, and so may we. It runs for its default of ten sweeps, then for two."""
+    for name, sweeps in product(("toys", "films"), (10, 2)):
+        peer = best_of(partial(peers.cmfrec, sweeps=sweeps), peers.CMFREC_PENALTIES)
+        race("mf", name, f"{sweeps} sweeps of cmfrec", peer, 2, [{"penalty": p} for p in peers.CMFREC_PENALTIES])
 
 
 def against_cornac():

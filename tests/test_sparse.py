@@ -3,8 +3,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from raytrain.errors import RaytrainError
 from raytrain.models.factors import Factors
 from raytrain.sparse import Lookup, Sparse
+from raytrain.sparse.matrix import Pattern
 from raytrain.sparse.systems import outer, pack, unpack
 
 sizes, quick = st.integers(0, 9), settings(derandomize=True, max_examples=40, deadline=None)
@@ -37,6 +39,11 @@ def test_products_and_their_gradients_are_the_dense_ones(height, width, rank, de
     assert_same(matrix.sample(left, right), (left @ right.T)[mask], [left, right])
     assert_same(matrix.rows(height // 2, height) @ right, full[height // 2 :] @ right, [right])
     assert_same(Lookup(mask.nonzero()[:, 1], width)(right), right[mask.nonzero()[:, 1]], [right])
+
+
+def test_more_entries_than_an_offset_can_count_are_refused():
+    with pytest.raises(RaytrainError, match="more --workers"):
+        Pattern(torch.tensor([0, 2**31]), torch.zeros(1, dtype=torch.int32).expand(2**31), 1)
 
 
 def test_a_row_of_millions_keeps_its_precision():

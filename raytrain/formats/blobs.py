@@ -1,6 +1,7 @@
 """A file's bytes, out of whatever compression and archives it came in."""
 
 import io
+import re
 import tarfile
 import zipfile
 import zlib
@@ -19,6 +20,7 @@ _BUFFER_BYTES = 1 << 16
 _CODECS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"} | {
     b"BZh%d%s" % (level, block): "bz2" for level in range(1, 10) for block in (b"1AY", b"\x17rE")
 }
+_MAC_LINE = re.compile(rb"[\t -\xff]+\r+[^\n\r]")
 _DAMAGE = (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile, pa.ArrowInvalid)
 
 
@@ -120,7 +122,9 @@ def _inflated(stream: io.BufferedReader) -> io.BufferedReader:
     # By content, not by ending: Yelp's .tar is compressed, and browsers inflate a .gz without renaming it.
     start = stream.peek(8)
     codec = next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
-    return _buffered(pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), codec)) if codec else stream
+    if codec:
+        stream = _buffered(pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), codec))
+    return io.BufferedReader(_MacLines(stream), _BUFFER_BYTES) if _MAC_LINE.match(stream.peek(1)) else stream
 
 
 class _Raw(io.RawIOBase):
@@ -146,6 +150,15 @@ class _Raw(io.RawIOBase):
 
     def tell(self) -> int:
         return self._position
+
+
+class _MacLines(_Raw):
+    """Excel's "CSV (Macintosh)", whose lines end in a lone carriage return."""
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(buffer)
+        buffer[:count] = bytes(buffer[:count]).replace(b"\r", b"\n")
+        return count
 
 
 def _buffered(file: Any) -> io.BufferedReader:

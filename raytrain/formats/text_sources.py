@@ -190,7 +190,6 @@ def _refuse_other_kinds(blob: Blob, data: bytes) -> None:
         rb"version https://git-lfs": "is a Git LFS pointer; get the file itself with `git lfs pull`",
         rb"\s*\[\s*\{": "is one JSON array; make JSON Lines of it with `jq -c '.[]'`",
         rb"\s*\{\s*\n": "is JSON spread over many lines; make JSON Lines of it with `jq -c .`",
-        rb"[^\n\r]+\r[^\n\r]": "has old Mac line ends; convert them with `tr '\\r' '\\n'`",
     }
     for pattern, problem in kinds.items():
         if re.match(pattern, data[:_SAMPLE_BYTES], re.IGNORECASE):

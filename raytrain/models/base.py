@@ -110,8 +110,8 @@ class Model(ABC, Generic[C]):
     def footprint(cls, config: C) -> Footprint: ...
 
     @classmethod
-    def streamed_footprint(cls, config: C) -> Footprint | None:
-        """What it takes of a GPU after `stream_to`. None if it can't stream."""
+    def streamed_footprint(cls, config: C, reviews: int) -> Footprint | None:
+        """What it takes of a GPU after `stream_to`, with so many reviews in all. None if it can't stream."""
         return None
 
     def stream_to(self, device: torch.device) -> None:

@@ -23,6 +23,11 @@ class BatchedConfig(ModelConfig):
     # Every step encodes whole rating vectors, so more steps an epoch would make a large epoch quadratic.
     max_steps: PositiveInt | None = 16
 
+    def steps(self, reviews: int) -> int:
+        """In an epoch."""
+        count = math.ceil(reviews / self.batch_size)
+        return min(count, self.max_steps or count)
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -59,8 +64,7 @@ class Batch:
 
 def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> list[Batch]:
     """A review's batch follows from its key. The batches stay fixed, so that their transposes are built once."""
-    count = math.ceil(group.count(len(shard), shard.device) / config.batch_size)
-    count = min(count, config.max_steps or count)
+    count = config.steps(group.count(len(shard), shard.device))
 
     def deal() -> list[Batch]:
         number = (draw(shard.keys, seed, "batch") % np.uint64(count)).astype(np.min_scalar_type(count))

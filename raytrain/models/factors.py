@@ -15,6 +15,7 @@ from raytrain.models.group import Group
 from raytrain.sparse.systems import eliminate, outer, transposed, triangle, unpack
 
 _CACHE = 1 << 19  # Numbers, for each thread, that a block of systems may hold and stay in the processor's cache.
+_GPU_BLOCK = 1 << 23
 _JITTER = 1 + 1e-6  # Keeps a pivot positive in float32 when a row has millions of nearly parallel terms.
 
 
@@ -71,8 +72,8 @@ class Factors:
             share = group.share(len(rhs))
             for table in (mean, second):
                 table[: share.start], table[share.stop :] = 0, 0
-        step = len(rhs) if rhs.is_cuda else max(256, _CACHE * torch.get_num_threads() // len(self.centre) ** 2)
-        for first in range(share.start, share.stop, max(step, 1)):
+        step = max(256, (_GPU_BLOCK if rhs.is_cuda else _CACHE * torch.get_num_threads()) // len(self.centre) ** 2)
+        for first in range(share.start, share.stop, step):
             rows = slice(first, min(first + step, share.stop))
             mean[rows], second[rows] = self._solve(gram[rows], rhs[rows], mean[rows])
         if group and group.size > 1:

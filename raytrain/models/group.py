@@ -12,6 +12,7 @@ class Group:
 
     rank = 0
     size = 1
+    local_size = 1  # The workers on this machine.
 
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum of every worker's `tensor`, which may be overwritten."""

@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raytrain.errors import RaytrainError
+
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 # Longer rows are summed in pieces: one running float32 sum of a million terms loses its last digits, and would
@@ -31,6 +33,8 @@ class Pattern:
     """Which positions of a matrix are stored, in compressed rows. `short_rows` saves asking a GPU for their lengths."""
 
     def __init__(self, offsets: Tensor, columns: Tensor, width: int, *, short_rows: bool = False) -> None:
+        if len(columns) >= 2**31:
+            raise RaytrainError("a worker's share has over 2 billion entries in one matrix; train on more --workers")
         self.offsets, self.columns, self.short_rows = offsets.int(), columns.int(), short_rows
         self.height, self.width = len(offsets) - 1, width
 

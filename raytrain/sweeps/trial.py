@@ -38,7 +38,8 @@ class Context:
     def job(self, config: dict[str, Any]) -> Job:
         entry = next(entry for entry in self.spec.models if entry.label == config["label"])
         data = self.variants[config["variant"]]
-        return Job(entry.model, entry.preset or "default", entry.config(config["settings"]), data, config["seed"])
+        settings, share = entry.config(config["settings"]), self.plan.gpus
+        return Job(entry.model, entry.preset or "default", settings, data, config["seed"], gpu_share=share)
 
     def folder(self, trial: str) -> Place:
         """For the checkpoints and the messages of a trial, while it runs."""

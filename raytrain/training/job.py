@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +21,7 @@ from raytrain.storage import Place
 from raytrain.training.baselines import fit_baselines
 from raytrain.training.checkpoints import Checkpoints
 from raytrain.training.loop import Epoch, Fit
-from raytrain.training.memory import Need
+from raytrain.training.memory import USABLE_GPU, Need
 from raytrain.training.resources import Node, this_machine
 from raytrain.training.worker import Worker
 
@@ -46,6 +46,7 @@ class Job:
     data: Data
     seed: int
     checkpoint_seconds: float | None = None
+    gpu_share: float = 1.0  # Of each worker's GPU.
 
     @property
     def description(self) -> dict[str, Any]:
@@ -70,11 +71,12 @@ class Job:
         if worker.device.type != "cuda":
             return worker.device
         workers, streamed = worker.group.size, Need.streamed(self.model, self.config, self.counts)
-        card = torch.cuda.get_device_properties(worker.device).total_memory  # Only a worker can tell.
+        # Only a worker can tell how large its GPU is.
+        card = torch.cuda.get_device_properties(worker.device).total_memory * self.gpu_share * USABLE_GPU
         if self.need.each(workers) <= card:
             return worker.device
         (streamed or self.need).require(workers, [Node(0, 1, card, workers)], "GPU memory")
-        self.need.require(workers, [replace(node, count=workers) for node in this_machine()])
+        self.need.require(workers, [Node(0, 1, this_machine()[0].memory / worker.group.local_size, workers)])
         return torch.device("cpu")
 
     def load(self, worker: Worker) -> Shard:

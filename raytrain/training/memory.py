@@ -11,6 +11,7 @@ from raytrain.models.registry import model_class
 from raytrain.training.resources import Node
 
 _PROCESS = 0.45e9  # Python, torch and Arrow.
+USABLE_GPU = 0.9  # The rest is for the allocator's gaps and for blocks of work in passing.
 _SHARD = Footprint(review=90, user=40, item=20)
 
 
@@ -31,7 +32,7 @@ class Need:
     @classmethod
     def streamed(cls, model: str, config: ModelConfig, counts: dict[str, Any]) -> "Need | None":
         """Of a GPU, with the reviews on the host. None if the model can't train that way."""
-        footprint = model_class(model).streamed_footprint(config)
+        footprint = model_class(model).streamed_footprint(config, counts["reviews"])
         return cls._counted(footprint, counts) if footprint else None
 
     @classmethod

@@ -4,9 +4,8 @@ import logging
 import os
 import socket
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from ipaddress import ip_address
 from typing import Any, TypeVar
@@ -18,7 +17,7 @@ import torch
 import torch.distributed as dist
 from ray._private.worker import get_dashboard_url
 from ray.exceptions import RayError
-from ray.train.backend import BackendConfig
+from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
@@ -27,6 +26,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from raytrain import progress
 from raytrain.errors import RaytrainError
 from raytrain.models.group import Group
+from raytrain.polling import every
 from raytrain.storage import Place
 from raytrain.training.resources import Plan, cores, use_threads
 from raytrain.training.worker import Connected
@@ -60,6 +60,14 @@ class _Trainer(DataParallelTrainer):
             raise
 
 
+class _SeeingPeers(Backend):
+    share_cuda_visible_devices = True  # NCCL links a machine's GPUs directly only if each worker sees them all.
+
+
+class _Peers(BackendConfig):
+    backend_cls = _SeeingPeers
+
+
 def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scratch: Place, reviews: int) -> T:
     """Returns the first worker's result. When a worker or its node dies, all start `function` again."""
 
@@ -74,7 +82,7 @@ def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scr
     # TorchTrainer would open its rendezvous on every interface, and import torch in one more process.
     trainer = _Trainer(
         on_worker,
-        backend_config=BackendConfig(),
+        backend_config=_Peers() if plan.gpus else BackendConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=plan.workers,
             use_gpu=plan.gpus > 0,
@@ -98,37 +106,33 @@ def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scr
     return result
 
 
-@contextmanager
-def _telling_of_waits(plan: Plan) -> Iterator[None]:
+def _telling_of_waits(plan: Plan) -> AbstractContextManager[None]:
     """Ray Train waits for nodes that are starting, or lost, in silence and for ever."""
-    done = threading.Event()
+    was_short = False
 
     def watch() -> None:
-        was_short = False
-        while not done.wait(_PATIENCE):
-            have = ray.cluster_resources()
-            short = have.get("CPU", 0) < plan.workers * plan.cpus or have.get("GPU", 0) < plan.workers * plan.gpus
-            if short and not was_short:
-                progress.say(
-                    f"Waiting for nodes with room for {plan.workers} worker(s). "
-                    "If none will come, interrupt this and repeat it with fewer --workers"
-                )
-            was_short = short
+        nonlocal was_short
+        have = ray.cluster_resources()
+        short = have.get("CPU", 0) < plan.workers * plan.cpus or have.get("GPU", 0) < plan.workers * plan.gpus
+        if short and not was_short:
+            progress.say(
+                f"Waiting for nodes with room for {plan.workers} worker(s). "
+                "If none will come, interrupt this and repeat it with fewer --workers"
+            )
+        was_short = short
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join(_PATIENCE)
+    return every(_PATIENCE, watch)
 
 
 @contextmanager
 def _joined(plan: Plan, reviews: int) -> Iterator[tuple[Group, torch.device]]:
     context = ray.train.get_context()
     use_threads(min(plan.cpus, cores() // context.get_local_world_size()), reviews // plan.workers)
-    device = torch.device("cuda", 0) if plan.gpus else torch.device("cpu")  # Ray shows a worker only its own GPU.
+    device = torch.device("cpu")
+    if plan.gpus:
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(device := get_device())
     if plan.workers == 1:
         yield Group(), device
         return
@@ -139,7 +143,7 @@ def _joined(plan: Plan, reviews: int) -> Iterator[tuple[Group, torch.device]]:
     backend = "nccl" if plan.gpus else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=plan.workers, timeout=_TIMEOUT)
     try:
-        yield Connected(device), device
+        yield Connected(device, context.get_local_world_size()), device
     finally:
         dist.destroy_process_group()
 

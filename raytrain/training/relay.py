@@ -1,12 +1,12 @@
 """Carrying a job's progress from its first worker to the user's terminal."""
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from raytrain import progress
+from raytrain.polling import every
 from raytrain.storage import Place
 from raytrain.training.job import Listener
 
@@ -55,24 +55,19 @@ class Sender:
 
 @contextmanager
 def receiving(file: Place, listen: Listener) -> Iterator[None]:
-    done, heard = threading.Event(), set()
+    heard = set()
 
     def poll() -> None:
-        finished = False
-        while not finished:
-            finished = done.wait(_PERIOD)
-            with suppress(OSError, ValueError):
-                news = file.read_json()
-                for message in [text for text in news["messages"] if text not in heard]:
-                    heard.add(message)
-                    listen({"message": message})
-                if news["epoch"]:
-                    listen(news["epoch"])
+        with suppress(OSError, ValueError):
+            news = file.read_json()
+            for message in [text for text in news["messages"] if text not in heard]:
+                heard.add(message)
+                listen({"message": message})
+            if news["epoch"]:
+                listen(news["epoch"])
 
-    thread = threading.Thread(target=poll, daemon=True)
-    thread.start()
     try:
-        yield
+        with every(_PERIOD, poll):
+            yield
     finally:
-        done.set()
-        thread.join()
+        poll()

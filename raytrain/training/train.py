@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -71,7 +71,9 @@ def train(
     with ExitStack() as stack:
         nodes = resources.survey(stack, address, job.data.place, run)
         plan = resources.plan(nodes, workers, gpus_per_worker, cpus_per_worker)
-        if not plan.gpus:
+        if plan.gpus:
+            job = replace(job, gpu_share=plan.gpus)
+        else:
             job.need.require(workers, nodes)
         draft = stack.enter_context(drafting(run, "run", overwrite=overwrite, job=job.fingerprint))
         progress.say(f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)")

@@ -22,8 +22,9 @@ _MESSAGE_BYTES = 500
 class Connected(Group):
     """The workers of torch.distributed's default group: gloo on CPUs, NCCL on GPUs."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.rank, self.size, self.device = dist.get_rank(), dist.get_world_size(), device
+    def __init__(self, device: torch.device, local_size: int = 1) -> None:
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.device, self.local_size = device, local_size
 
     def sum(self, tensor: Tensor) -> Tensor:
         total = tensor.to(self.device).contiguous()  # NCCL sums nothing that is on the host.

@@ -11,6 +11,7 @@ TWO = [("u1", "007", 4.5), ("NA", "1e5", 2.0)]
     [
         "user,item,rating\nu1,007,4.5\nNA,1e5,2",
         "\ufeffUser ID,ITEM_ID,Stars\r\nu1,007,4.5\r\nNA,1e5,2\r\n",
+        "user,item,rating\ru1,007,4.5\r\rNA,1e5,2\r",
         "user;item;rating\nu1;007;4,5\nNA;1e5;2,0\n",
         "rating|item|user\n4.5|007|u1\n2|1e5|NA\n",
         'My reviews,,\n\nsep=,\n"user","item","rating"\n"u1","007","4,5"\n\n,,\n  \n"NA","1e5","2"\n"","",""\n',
@@ -97,7 +98,6 @@ def test_aspects_as_pandas_writes_them(write, rows):
         ("user,item,rating,rating\nu,i,1,2\n", "could be 'rating' or"),
         ("user,item,rating\nu,i,good\n", "such as 'good', not numbers"),
         ('user,item,rating,text\nu,i,1,fine\nu,j,1,"cut sh', "cut short"),
-        ("user,item,rating\ru,i,1\r", "old Mac line ends"),
         ("user,item,rating\nu,i,1\n".encode("utf-16"), "UTF-8"),
         ("<!DOCTYPE html><title>404</title>", "web page"),
         ("Just some words\nand more\n", "not in a format"),

@@ -2,30 +2,19 @@ import gzip
 
 import pyarrow as pa
 import pytest
-from pyarrow import fs
 
 from raytrain.errors import RaytrainError
 from raytrain.formats import open_sources, read_pairs, write_table
 from raytrain.storage import Place
+from tests.breaking import moto_bucket
 
-server = pytest.importorskip("moto.server")
 BUCKET = "s3://formats-test"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def bucket():
-    moto = server.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    moto.start()
-    endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", endpoint)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True).create_dir(Place.of(BUCKET).path)
+    with moto_bucket(Place.of(BUCKET).path):
         yield
-    moto.stop()
 
 
 def test_files_folders_and_globs(rows):

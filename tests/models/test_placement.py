@@ -1,5 +1,6 @@
 """Without a GPU: would each tensor be on the right device, and what would stay there?"""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pandas as pd
@@ -16,6 +17,8 @@ from raytrain.sparse import Sparse, matrix
 from raytrain.training import memory
 from raytrain.training.job import Job
 from raytrain.training.loop import Fit
+from raytrain.training.resources import Node
+from raytrain.training.worker import Worker
 from tests.pretend_gpu import CUDA, pretend_gpu
 from tests.support import STREAMING, fitted_scores, reviews, rows_of, shard_of
 
@@ -77,37 +80,86 @@ def test_streaming_fits_the_same_model(name, preset, both, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def dense(tmp_path_factory):
-    """DATA whose reviews far outweigh its users and items."""
-    rows = reviews("films", 60_000, synthetic.World(users=500, items=300, vocabulary=150, words=22))
-    return raytrain.prepare(rows, tmp_path_factory.mktemp("data") / "dense", buckets=2).path
+def shapes(tmp_path_factory):
+    """DATA whose reviews far outweigh its users and items, and DATA in which most users have one review."""
+
+    def prepared(count, users):
+        rows = reviews("films", count, synthetic.World(users=users, items=300, vocabulary=150, words=22))
+        return raytrain.prepare(rows, tmp_path_factory.mktemp("data") / "data", buckets=2).path
+
+    return {"dense": prepared(60_000, 500), "thin": prepared(30_000, 40_000)}
 
 
-@pytest.mark.parametrize("name", ["aae-rs", "rb-jtf"])
-def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(name, dense, tmp_path, monkeypatch, capsys):
-    settings = SHORT | ({"side_rows": 200} if name == "aae-rs" else {})
-    on_cpu = raytrain.train(name, dense, tmp_path / "cpu", settings=settings)
+@pytest.fixture
+def install_card(monkeypatch):
+    """Shrinks every block of work along with the data. Gives a function that fits a GPU of so many usable bytes."""
     monkeypatch.setattr(matrix, "STREAMED_ENTRIES", 5000)
     monkeypatch.setattr("raytrain.sparse.cube._TABLE", 5000)
     monkeypatch.setattr("raytrain.sparse.cube.ITEM_BLOCK", 32)
+    monkeypatch.setattr("raytrain.models.factors._GPU_BLOCK", 50_000)
     monkeypatch.setattr(memory, "_PROCESS", 0)
-    job = Job(name, "default", configure(name, None, settings), Data.open(dense), seed=0)
-    least = memory.Need.streamed(name, job.config, job.counts).each(1)
 
-    def train(size):
+    def install(size):
+        card = SimpleNamespace(total_memory=size / memory.USABLE_GPU + 1)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Pretend")
-        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(total_memory=size))
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+
+    return install
+
+
+def job_of(name, data, **settings):
+    """Also gives the GPU memory that it claims to need when it streams."""
+    job = Job(name, "default", configure(name, None, SHORT | settings), Data.open(data), seed=0)
+    return job, memory.Need.streamed(name, job.config, job.counts).each(1)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("aae-rs", {"side_rows": 200}), ("rb-jtf", {})])
+def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(name, settings, shapes, install_card, tmp_path, capsys):
+    data = shapes["dense"]
+    on_cpu = raytrain.train(name, data, tmp_path / "cpu", settings=SHORT | settings)
+    _, least = job_of(name, data, **settings)
+
+    def train(size):
+        install_card(size)
         with pretend_gpu() as card:
-            return raytrain.train(name, dense, tmp_path / str(size), settings=settings, checkpoint_seconds=0), card.peak
+            run = raytrain.train(name, data, tmp_path / str(size), settings=SHORT | settings, checkpoint_seconds=0)
+        return run, card.peak
 
     _, resident = train(1e12)
-    assert "stream" not in capsys.readouterr().err
+    assert "stream from the host" not in capsys.readouterr().err
     run, peak = train(least)
     assert "stream from the host" in capsys.readouterr().err
     assert peak <= least < resident / 2
     assert run.device == "Pretend"
-    pairs = rows_of(dense, "test")
+    pairs = rows_of(data, "test")
     pd.testing.assert_frame_equal(raytrain.predict(run, pairs), raytrain.predict(on_cpu, pairs), atol=1e-3)
     with pytest.raises(raytrain.RaytrainError, match=r"GPU memory.*needs 2 worker"):
         train(least * 0.9)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "settings"),
+    [
+        ("rb-jtf", "thin", {}),
+        ("aae-rs", "thin", {"side_rows": 200}),
+        ("aae-rs", "dense", {"side_rows": None}),
+        ("aae-rs", "dense", {"side_rows": 200, "batch_size": 10**6}),
+    ],
+)
+def test_streaming_stays_within_its_estimate(name, shape, settings, shapes, install_card):
+    job, least = job_of(name, shapes[shape], **settings)
+    with pretend_gpu() as card:
+        Fit(model_class(name), job.config, shard_of(shapes[shape]), Group(), 0, CUDA).run()
+    assert least / 2 < card.peak <= least
+
+
+def test_a_worker_counts_only_its_share_of_the_gpu_and_of_the_host(shapes, install_card, monkeypatch):
+    job, _ = job_of("aae-rs", shapes["dense"])
+    install_card(job.need.each(1))
+    worker, half = Worker(job.data, Group(), CUDA), replace(job, gpu_share=0.5)
+    monkeypatch.setattr("raytrain.training.job.this_machine", lambda: [Node(8, 2, 1.5 * job.need.each(1))])
+    assert (job.home(worker).type, half.home(worker).type) == ("cuda", "cpu")
+    worker.group.local_size = 2
+    with pytest.raises(raytrain.RaytrainError, match="GB of memory"):
+        half.home(worker)

@@ -1,6 +1,5 @@
 """The users' and the items' rating auto-encoders, and a rating predicted from their two codes."""
 
-from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -18,7 +17,6 @@ from raytrain.models.shard import Shard
 from raytrain.sparse import Lookup, sent
 
 C = TypeVar("C", bound=AutoencoderConfig)
-_MANY_STEPS = 1000
 _BLOCK = 1 << 16
 
 
@@ -66,9 +64,12 @@ class Autoencoders(Model[C]):
         return Footprint(review=330, user=row, item=row)
 
     @classmethod
-    def streamed_footprint(cls, config: C) -> Footprint | None:
-        step = 4 * (8 * config.width + 100) / (config.max_steps or _MANY_STEPS)  # A batch's activations.
-        return replace(cls.footprint(config), review=step, word=0)
+    def streamed_footprint(cls, config: C, reviews: int) -> Footprint | None:
+        tables, steps = cls.footprint(config), max(config.steps(reviews), 1)
+        activations, words = 4 * (8 * config.width + 100), 0.0
+        if not config.side_rows:  # Every loss then sees the whole batch.
+            activations, words = 3 * activations, 2 * tables.word
+        return Footprint(review=activations / steps, word=words / steps, user=1.1 * tables.user, item=1.1 * tables.item)
 
     def stream_to(self, device: torch.device) -> None:
         self.weights.move(device)

@@ -69,7 +69,7 @@ class RbJtf(Model[RbJtfConfig]):
         return Footprint(review=100 + 30 * config.mitigation, mention=90, user=row, item=row)
 
     @classmethod
-    def streamed_footprint(cls, config: RbJtfConfig) -> Footprint | None:
+    def streamed_footprint(cls, config: RbJtfConfig, reviews: int) -> Footprint | None:
         if config.solver == "cg":  # Its line search holds several numbers for every entry at once.
             return None
         return replace(cls.footprint(config), review=12 * (1 + config.mitigation), mention=12)  # A column by fibre.
