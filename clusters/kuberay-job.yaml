@@ -18,7 +18,7 @@ spec:
           serviceAccountName: &account raytrain # EDIT: an account that may read and write the bucket.
           containers:
             - name: head
-              image: &image registry.example.com/raytrain:0.1.0 # EDIT: built from clusters/Dockerfile.
+              image: &image registry.example.com/raytrain:0.2.0 # EDIT: built from clusters/Dockerfile.
               resources:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:

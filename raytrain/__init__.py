@@ -4,6 +4,7 @@ Each command of the command line is a function here. They are imported on first 
 instant and only the functions that need torch or Ray load them.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from raytrain.fitted import load
     from raytrain.formats.fetching import fetch
     from raytrain.formats.inspection import inspect
+    from raytrain.models.registry import defaults
     from raytrain.preparation import prepare
     from raytrain.serving.commands import explain, predict, recommend
     from raytrain.sweeps.tune import tune
@@ -24,8 +26,10 @@ if TYPE_CHECKING:
 # Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each temporary array's pages
 # back to the system and faults them in again, which nearly doubles the time of a small model's epoch.
 bytes(31 << 20)
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages for the larger ones.
 
 _HOMES = {
+    "defaults": "models.registry",
     "demo": "demonstration",
     "evaluate": "evaluation.summary",
     "explain": "serving.commands",
@@ -42,6 +46,7 @@ _HOMES = {
 __all__ = [
     "DivergedError",
     "RaytrainError",
+    "defaults",
     "demo",
     "evaluate",
     "explain",
@@ -58,6 +63,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("raytrain")
     if name not in _HOMES:
         raise AttributeError(f"module 'raytrain' has no attribute {name!r}")
     return getattr(import_module(f"raytrain.{_HOMES[name]}"), name)

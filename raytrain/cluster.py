@@ -18,7 +18,8 @@ from raytrain.storage import Place, explained
 
 T = TypeVar("T")
 _QUIET = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",  # Ray Train's default adds 2 s to every start and end.
+    # Ray Train's default adds 2 s to every start and end. Checking still more often takes time from the workers.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.4",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }

@@ -22,7 +22,7 @@ def demo(out: PlaceLike | None = None) -> None:
             raise RaytrainError(f"the demo needs a new or empty local folder, which {place} is not")
         Path(place.path).mkdir(parents=True, exist_ok=True)
         _run(Path(place.path))
-        print(f"\nThe files are in {place}; open report.html." if out else "\nTo keep the files, pass --out FOLDER.")
+        print(f"\nThe files are in {place}; open report.html." if out else "\nNo file is kept without --out FOLDER.")
 
 
 def _step(command: str, result: object) -> None:
@@ -47,4 +47,4 @@ def _run(folder: Path) -> None:
     best = model.recommend(user, top=3)
     _step(f"recommend rb-jtf --user {user} --top 3", table(list(best), best.itertuples(index=False), digits=3))
     _step(f"explain rb-jtf --user {user} --item {best['item'][0]}", model.explain(user, best["item"][0]))
-    _step("report aae-rs rb-jtf --out report.html", raytrain.report([first, second], folder / "report.html"))
+    _step("report aae-rs rb-jtf --out report.html", Path(raytrain.report([first, second], folder / "report.html")).name)

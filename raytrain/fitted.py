@@ -45,6 +45,11 @@ class Fitted:
     def __repr__(self) -> str:
         return f"<raytrain {self.manifest['model']} from {self.place}>"
 
+    def __fspath__(self) -> str:
+        if self.newcomers is not None:
+            raise RaytrainError("a model with new users' reviews has no folder; call its own predict or recommend")
+        return str(self.place)
+
     @property
     def model(self) -> type[Model[Any]]:
         return model_class(self.manifest["model"])
@@ -129,6 +134,8 @@ class Fitted:
         return pa.concat_tables(ranker.tables(rows)).to_pandas()
 
     def row_of(self, user: str | int) -> Tensor:
+        if isinstance(user, list | tuple | set):
+            raise RaytrainError("give one user at a time, or none for everyone")
         rows = self.user_rows(one_id(user))
         if rows[0] < 0:
             raise RaytrainError(f"{self.place} has no user {str(user)!r}; for a new user, pass their --reviews")

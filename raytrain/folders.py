@@ -5,12 +5,14 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, Literal
+
+import pyarrow as pa
 
 from raytrain.errors import RaytrainError
 from raytrain.locks import exclusive
@@ -53,7 +55,9 @@ def read_manifest(folder: Place, kind: Kind) -> dict[str, Any]:
 def _read_manifest(folder: Place, kind: Kind) -> dict[str, Any]:
     found = kind_of(folder)
     if found != kind:
-        if found:
+        if (found, kind) == ("sweep", "run"):
+            problem = f"is a sweep, whose best run is {folder / 'best'}"
+        elif found:
             problem = f"was made by `raytrain {MADE_BY[found]}`"
         elif _work_folder(folder).exists():
             problem = "is not finished"
@@ -170,6 +174,15 @@ def _publish(result: Place, out: Place, aside: Place) -> None:
     out.remove()
     result.copy_to(out, last=MANIFEST)
     marker.remove()
+
+
+def spare(out: Place, is_ours: Callable[[pa.NativeFile], bool], overwrite: bool) -> None:
+    """Refuse to replace a file, unless it is empty or an earlier result of the same kind."""
+    if overwrite or not out.info().size:
+        return
+    with out.open() as file:
+        if not is_ours(file):
+            raise RaytrainError(f"{out} exists and holds something else; choose another --out, or pass --overwrite")
 
 
 def protect(out: Place, *inputs: object) -> None:

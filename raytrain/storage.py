@@ -56,6 +56,8 @@ class Place:
 
     @classmethod
     def of(cls, where: "PlaceLike") -> "Place":
+        if not isinstance(where, str | os.PathLike | Place):
+            raise RaytrainError(f"a path is needed here, not a {type(where).__name__}")
         text = where.address if isinstance(where, Place) else os.fspath(where)
         if text.startswith(S3):
             return cls(text.rstrip("/"))

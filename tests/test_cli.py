@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 
 import pandas as pd
 import pytest
@@ -44,6 +45,11 @@ def test_a_mistake_is_one_line_and_status_2(line, message, command, tmp_path):
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
     assert message in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_version_is_the_project_s(command):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert command("--version").stdout == f"{declared}\n"
 
 
 def imported_by(program):

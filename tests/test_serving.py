@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,6 +104,23 @@ def test_a_newcomer_s_books_predict_their_films(both, trained):
 def test_a_mistake_is_named(run, arguments, message):
     with pytest.raises(RaytrainError, match=message):
         raytrain.recommend(run, **arguments)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.html"])
+def test_an_output_replaces_an_earlier_result_but_no_other_file(name, run, films, tmp_path):
+    out, pairs = tmp_path / name, rows_of(films, "test")
+    commands = [partial(raytrain.predict, run, pairs), partial(raytrain.recommend, run, all=True)]
+    for command in [partial(raytrain.report, run)] if name == "out.html" else commands:
+        (pairs.to_parquet if name == "out.parquet" else pairs.to_csv)(out)
+        before = out.read_bytes()
+        with pytest.raises(RaytrainError, match="holds something else"):
+            command(out=out)
+        assert out.read_bytes() == before
+        command(out=out, overwrite=True)
+        command(out=out)
+        assert out.read_bytes() != before
+        out.write_bytes(b"")
+        command(out=out)
 
 
 def test_an_output_never_replaces_an_input(run, films, tmp_path):

@@ -35,7 +35,7 @@ def test_every_built_in_sweep_is_valid_and_every_model_has_one():
         ({"space": {"rank": [2, 0]}}, "rank=0"),
         ({"space": {"rank": []}}, "rank"),
         ({"space": {"rank": {"low": 1, "high": 5}}}, "needs `search: random`"),
-        ({"search": "random", "space": {"rank": {"low": 1, "high": 4}}}, "valid integer"),
+        ({"search": "random", "space": {"rank": {"low": 1, "high": 4}}}, "add `whole: true`"),
         ({"search": "optuna", "space": {"penalty": {"low": 0, "high": 1, "log": True}}}, "low > 0"),
         (
             {"models": ["rb-jtf"], "search": "random", "space": {"solver": ["block", "cg"], "bayesian": [False, True]}},
@@ -175,3 +175,15 @@ def test_trials_on_several_workers_are_stopped_and_free_them(films, ray_cluster,
     assert found.status.tolist() == ["finished", "stopped"] and found.epochs_run[1] < found.epochs_run[0] == 400
     assert json.loads((tmp_path / "sweep" / "best" / "manifest.json").read_text())["workers"] == 2
     assert done.winners[0]["settings"] == {"penalty": 4}
+
+
+def test_mlflow_gets_each_trial_or_a_plain_refusal(films, ray_cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    mlflow, address = pytest.importorskip("mlflow"), f"sqlite:///{tmp_path}/mlflow.db"
+    monkeypatch.chdir(tmp_path)
+    config = {"models": ["mf"], "space": {"rank": [1, 2]}}
+    with pytest.raises(RaytrainError, match=r"cannot log to mlflow.*tracking_url"):
+        raytrain.tune(config | {"loggers": {"mlflow": {"tracking_url": address}}}, films, tmp_path / "typo")
+    raytrain.tune(config | {"loggers": {"mlflow": {"tracking_uri": address}}}, films, tmp_path / "ranks")
+    logged, trials = mlflow.search_runs(experiment_names=["ranks"]), pd.read_parquet(tmp_path / "ranks/trials.parquet")
+    assert sorted(logged["metrics.best_rmse"]) == pytest.approx(sorted(trials.valid_rmse), rel=1e-4)

@@ -67,6 +67,24 @@ def test_settings_override_the_config_file_which_overrides_the_preset(films, tmp
     assert (config.epochs, config.lambda2, config.hidden, config.lambda3) == (2, 0.001, 4, 30)
 
 
+def test_a_model_s_printed_defaults_are_a_config_file(films, tmp_path, command):
+    (tmp_path / "c.yaml").write_text(command("defaults", "rb-jtf", "--preset", "paper").stdout)
+    run = raytrain.train("rb-jtf", films, tmp_path / "run", config=tmp_path / "c.yaml", settings={"epochs": 1})
+    assert raytrain.load(run).manifest["config"] == raytrain.defaults("rb-jtf", preset="paper") | {"epochs": 1}
+    assert raytrain.load(run).config.solver == "cg"
+
+
+def test_a_folder_of_the_wrong_kind_is_named(films, trained, tmp_path):
+    with pytest.raises(RaytrainError, match="a path is needed here, not a DataFrame"):
+        raytrain.train("mf", rows_of(films), tmp_path / "run")
+    with pytest.raises(RaytrainError, match="made by `raytrain prepare`; this needs files of reviews"):
+        raytrain.inspect(films)
+    with pytest.raises(RaytrainError, match="is a folder, not a YAML file"):
+        raytrain.tune(films, "best_mf", tmp_path / "sweep")
+    run = trained("bias", films)
+    assert raytrain.evaluate(raytrain.load(run)).rmse == raytrain.evaluate(run).rmse
+
+
 def test_nothing_is_overwritten_unless_asked(films, tmp_path):
     raytrain.train("bias", films, tmp_path / "run")
     with pytest.raises(RaytrainError, match="already exists"):
@@ -110,7 +128,11 @@ def alone(both, trained):
 @pytest.mark.parametrize(
     ("model", "workers"), [("aae-rs", 1), ("aae-rs", 2), ("aae-rs", 3), ("rb-jtf", 2), ("rb-jtf", 3)]
 )
-def test_ray_train_s_workers_predict_the_same_and_drop_no_row(model, workers, alone, both, ray_cluster, tmp_path):
+def test_ray_train_s_workers_predict_the_same_and_drop_no_row(
+    model, workers, alone, both, ray_cluster, tmp_path, monkeypatch
+):
+    if workers == 3:  # These sum with gloo, as on several machines.
+        monkeypatch.setattr("raytrain.training.neighbours.SHARED_MEMORY", tmp_path / "absent")
     done = raytrain.train(model, both, tmp_path / "run", workers=workers)
     pairs, fitted = rows_of(both, "test"), raytrain.load(done)
     assert done.workers == workers

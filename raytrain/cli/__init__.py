@@ -3,9 +3,11 @@
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
+import raytrain
 from raytrain.cli import data, models, use
 from raytrain.errors import RaytrainError
 
@@ -17,14 +19,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(models.demo, data.fetch, data.inspect, data.prepare, models.train, models.evaluate),
+    *(models.demo, data.fetch, data.inspect, data.prepare, models.defaults, models.train, models.evaluate),
     *(use.predict, use.recommend, use.explain, models.tune, models.report),
 ):
     app.command()(command)
 
 
+def _version(asked: bool) -> None:
+    if asked:
+        print(raytrain.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for large tensors: far fewer page faults.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     try:
         app(prog_name="raytrain")

@@ -9,7 +9,9 @@ from raytrain.cli import options as o
 from raytrain.errors import RaytrainError
 from raytrain.models import MODELS
 
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of the model's settings.")]
+Model = Annotated[str, Argument(help=", ".join(MODELS))]
+Preset = Annotated[str | None, Option(help="`paper` follows the publication.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One that `defaults` lists.")]
 
 
 def _parsed(settings: list[str] | None) -> dict[str, Any]:
@@ -25,11 +27,18 @@ def demo(out: Annotated[str | None, Option(help="Keep the demo's files in this n
     raytrain.demo(out)
 
 
+def defaults(model: Model, preset: Preset = None) -> None:
+    """Print a model's settings, as a file for `train --config`."""
+    import yaml
+
+    print(yaml.safe_dump(raytrain.defaults(model, preset=preset), sort_keys=False), end="")
+
+
 def train(
-    model: Annotated[str, Argument(help=", ".join(MODELS))],
+    model: Model,
     data: o.Data,
     out: o.Out,
-    preset: Annotated[str | None, Option(help="`paper` follows the publication.")] = None,
+    preset: Preset = None,
     config: Annotated[str | None, Option(metavar="F.yaml", help="The model's settings.")] = None,
     settings: Settings = None,
     workers: Annotated[int, Option(help="Each takes a share of the users.")] = 1,
@@ -69,6 +78,7 @@ def tune(
 def report(
     sources: Annotated[list[str], Argument(metavar="(RUN | SWEEP)...")],
     out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],
+    overwrite: o.Replace = False,
 ) -> None:
     """Write one self-contained HTML page about runs and sweeps."""
-    print(raytrain.report(sources, out))
+    print(raytrain.report(**locals()))

@@ -19,6 +19,7 @@ def predict(
     reviews: Reviews = None,
     domain: Domain = None,
     columns: o.Columns = None,
+    overwrite: o.Replace = False,
 ) -> None:
     """Predict a rating for each pair of user and item."""
     found = raytrain.predict(**locals())
@@ -37,8 +38,9 @@ def recommend(
     domain: Domain = None,
     columns: o.Columns = None,
     address: o.Address = None,
+    overwrite: o.Replace = False,
 ) -> None:
-    """List the best items that a user has not reviewed."""
+    """List the best items that a user has not reviewed. Much-reviewed items get a bonus; see --popularity."""
     found = raytrain.recommend(**locals())
     print(f"Wrote {out}" if found is None else table(list(found), found.itertuples(index=False), digits=3))
 

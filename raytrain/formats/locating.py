@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pyarrow import fs
 
 from raytrain.errors import RaytrainError
+from raytrain.folders import MADE_BY, kind_of
 from raytrain.formats.blobs import Blob
 from raytrain.progress import say
 from raytrain.storage import Place, PlaceLike
@@ -44,6 +45,8 @@ def locate(where: PlaceLike) -> list[Found]:
 
 
 def _find(place: Place) -> Found:
+    if kind := kind_of(place):
+        raise RaytrainError(f"{place} was made by `raytrain {MADE_BY[kind]}`; this needs files of reviews")
     if place.is_folder():
         return _collect(str(place), (inner for blob in _walk(place) for inner in _unpack(blob)))
     return _collect(str(place), _unpack(_blob(place, place.info())))

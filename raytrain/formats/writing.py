@@ -33,6 +33,15 @@ def check_output(out: PlaceLike) -> Place:
     return place
 
 
+def written_columns(place: Place, file: pa.NativeFile) -> list[str]:
+    """The names in the header of a file as `write_table` writes it. For any other file they are meaningless."""
+    if place.name.lower().endswith(".csv"):
+        return bytes(file.read(1024)).partition(b"\n")[0].decode(errors="replace").replace('"', "").split(",")
+    with suppress(pa.ArrowInvalid):
+        return list(pq.read_schema(file).names)
+    return []
+
+
 def write_table(tables: pa.Table | Iterable[pa.Table], out: PlaceLike) -> int:
     """Write one table, or one or more of the same schema, in place of any earlier file. Returns the number of rows."""
     place = check_output(out)

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -34,23 +33,23 @@ class Batch:
     reviews: Shard  # This worker's part.
     rows: Tensor  # Their places in the worker's shard.
     keys: Keys
-    users: NDArray[np.int32]  # `reviews.user`, on the host.
     size: float  # Over all workers.
 
-    def sample(self, most: int | None, turn: int) -> "Batch":
-        """Itself or, if it has more than `most` reviews, a part whose `rows` are places in it. The parts take turns."""
-        parts = min(math.ceil(self.size / most), 1 << 10) if most else 1
+    def sample(self, most: int | None, turn: int, group: Group) -> "Sample":
+        """All of it or, if it has more than `most` reviews, a part. The parts take turns."""
+        parts, reviews = min(math.ceil(self.size / most), 1 << 10) if most else 1, self.reviews
         if parts == 1:
-            return self
-        # On the host: a GPU need not be waited for.
+            return Sample(self, None, reviews.by_user, None, reviews.by_item)
         rows = np.flatnonzero(self.keys % np.uint64(parts) == turn % parts)
-        places = sent(torch.from_numpy(rows), self.rows.device)
-        return Batch(self.reviews.select(rows), places, self.keys[rows], self.users[rows], self.size / parts)
-
-    def authors(self) -> tuple[Tensor, Lookup]:
-        """Its distinct users, and which of them wrote each review."""
-        users, index = map(torch.from_numpy, np.unique(self.users, return_inverse=True))
-        return users.long(), Lookup(index, len(users))
+        places = torch.from_numpy(rows).to(reviews.device)
+        part = Batch(reviews.select(rows), places, self.keys[rows], self.size / parts)
+        users, user = part.reviews.user.unique_consecutive(return_inverse=True)
+        reached = torch.zeros(reviews.catalogue.n_items, device=reviews.device).index_fill_(
+            0, part.reviews.item.long(), 1
+        )
+        items = group.sum(reached).nonzero()[:, 0]
+        item = torch.searchsorted(items, part.reviews.item.long())
+        return Sample(part, users.long(), Lookup(user, len(users)), items, Lookup(item, len(items)))
 
     @cached_property
     def words(self) -> Sparse:
@@ -62,6 +61,17 @@ class Batch:
         return sent(torch.from_numpy((self.keys >> np.uint64(48)).astype(np.int32)), self.rows.device)
 
 
+@dataclass(frozen=True)
+class Sample:
+    """A batch or a part of one, and the rows that it reaches in tables by user and by item. None: count all in."""
+
+    batch: Batch  # For a part, `rows` are places in the whole batch.
+    users: Tensor | None
+    by_user: Lookup  # Into those rows.
+    items: Tensor | None  # Reached by any worker.
+    by_item: Lookup
+
+
 def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> list[Batch]:
     """A review's batch follows from its key. The batches stay fixed, so that their transposes are built once."""
     count = config.steps(group.count(len(shard), shard.device))
@@ -71,9 +81,8 @@ def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> lis
         own = torch.from_numpy(np.bincount(number, minlength=count))
         sizes = group.sum(own.to(shard.device, copy=True)).tolist()
         parts = np.split(number.argsort(kind="stable"), own.cumsum(0)[:-1].tolist())
-        users = shard.user.cpu().numpy()
         return [
-            Batch(shard.select(rows), torch.from_numpy(rows).to(shard.device), shard.keys[rows], users[rows], size)
+            Batch(shard.select(rows), torch.from_numpy(rows).to(shard.device), shard.keys[rows], size)
             for rows, size in zip(parts, sizes, strict=True)
             if size
         ]

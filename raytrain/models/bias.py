@@ -103,7 +103,7 @@ class Bias(Model[BiasConfig]):
         return Weights({"user_bias": self.user_bias}, shared)
 
     def restore(self, state: Weights) -> None:
-        self._consider(state["candidates"])
+        self._consider(state.shared.get("candidates", self.candidates))  # A checkpoint of 0.1.0 has them all.
         self.user_bias, self.item_bias, self.choice = state["user_bias"], state["item_bias"], state["choice"]
 
     def export(self) -> Weights:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Group:
-    """One worker alone. `training.worker.Connected` is the same for several."""
+    """One worker alone. `training` has the same for several."""
 
     rank = 0
     size = 1

@@ -14,6 +14,7 @@ from torch import Tensor
 from raytrain.keys import Keys, mix, uniform
 from raytrain.models.base import Tensors, Weights
 from raytrain.models.group import Group
+from raytrain.sparse import sent
 
 Optimizer = Literal["sgd", "adam"]
 
@@ -84,6 +85,7 @@ class Parameters(dict[str, Tensor]):
         if rows is None:
             yield
             return
+        rows = sent(rows, self.device)
         stores = [store for store in (self, self.adam["first"], self.adam["second"]) if name in store]
         tables = [store[name] for store in stores]
         for store, table in zip(stores, tables, strict=True):

@@ -26,3 +26,8 @@ def configure(name: str, preset: str | None = None, settings: Mapping[str, Any] 
     return model.Config.checked(
         presets[preset or "default"] | {key: plain(value) for key, value in (settings or {}).items()}, name
     )
+
+
+def defaults(model: str, *, preset: str | None = None) -> dict[str, Any]:
+    """Every setting of `model`, with the value that it has unless one is given."""
+    return configure(model, preset).model_dump(mode="json")

@@ -11,7 +11,8 @@ import torch
 from raytrain import cluster, formats, progress
 from raytrain.errors import RaytrainError
 from raytrain.fitted import Fitted, load
-from raytrain.folders import protect
+from raytrain.folders import protect, spare
+from raytrain.formats.writing import written_columns
 from raytrain.serving.ranking import Ranker
 from raytrain.storage import Place, PlaceLike
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
     from raytrain.serving.explanation import Explanation
 
+_RESULTS = (
+    ["user", "item", "prediction", "user_known", "item_known"],
+    ["user", "rank", "item", "prediction", "item_reviews"],
+)
 _HARDLY_ANY = 0.05
 _ENOUGH_TO_TELL = 5  # Pairs. With fewer, unknown ids are more likely a question than a mistake.
 _USERS_A_TASK = 20_000
@@ -34,9 +39,10 @@ def predict(
     reviews: formats.Inputs | None = None,
     domain: str | None = None,
     columns: Mapping[str, str] | None = None,
+    overwrite: bool = False,
 ) -> "pd.DataFrame":
     """A rating for each (user, item) of `pairs`, in order. With `reviews`, their authors are described by those."""
-    place = _output(out, run, pairs, reviews)
+    place = _output(out, overwrite, run, pairs, reviews)
     named = formats.ReadOptions.checked({"columns": columns}, "--column").columns
     fitted, table = (
         load(run),
@@ -55,13 +61,14 @@ def predict(
     return found.to_pandas()
 
 
-def _output(out: PlaceLike | None, run: PlaceLike, *inputs: object) -> Place | None:
+def _output(out: PlaceLike | None, overwrite: bool, run: PlaceLike, *inputs: object) -> Place | None:
     if out is None:
         return None
     place, folder = formats.check_output(out), Place.of(run)
     protect(place, *inputs, [folder / name for name in ("items.parquet", "history.parquet")])
     if place.parent in [folder / name for name in ("users", "test", "lexicon")]:
         raise RaytrainError(f"{place.parent} is part of the run; choose another --out")
+    spare(place, lambda file: written_columns(place, file) in _RESULTS, overwrite)
     return place
 
 
@@ -93,6 +100,7 @@ def recommend(
     domain: str | None = None,
     columns: Mapping[str, str] | None = None,
     address: str | None = None,
+    overwrite: bool = False,
 ) -> "pd.DataFrame | None":
     """The best unreviewed items for one `user`, for `all`, or for the authors of `reviews`.
 
@@ -100,7 +108,7 @@ def recommend(
     """
     if (user is not None) + all + (reviews is not None) != 1:
         raise RaytrainError("give exactly one of --user, --all and --reviews")
-    place, fitted = _output(out, run, reviews), load(run)
+    place, fitted = _output(out, overwrite, run, reviews), load(run)
     ranker = Ranker(
         fitted if reviews is None else fitted.with_reviews(reviews, domain=domain, columns=columns), top, popularity
     )

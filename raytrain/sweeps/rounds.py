@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,6 @@ from raytrain.folders import Draft, kind_of
 from raytrain.sweeps.driver import run_trials
 from raytrain.sweeps.ledger import Ledger, Record
 from raytrain.sweeps.points import count_trials, trial_config, trials
-from raytrain.sweeps.spec import Spec
 from raytrain.sweeps.trial import Context
 
 _LOG_PERIOD = 30.0  # Seconds.
@@ -23,22 +21,13 @@ def _file_name(*parts: object) -> str:
     return re.sub(r"[^\w=-]+", "_", " ".join(str(part) for part in parts if part != "")).strip("_")[:150]
 
 
-def _loggers(spec: Spec) -> list[Any]:
-    import pkgutil
-
-    homes = {"mlflow": "mlflow:MLflowLoggerCallback", "wandb": "wandb:WandbLoggerCallback"}
-    return [
-        pkgutil.resolve_name(f"ray.air.integrations.{homes[name]}")(**given) for name, given in spec.loggers.items()
-    ]
-
-
 @dataclass(frozen=True)
 class Rounds:
     context: Context
     draft: Draft
     slots: int
 
-    def search(self, callbacks: Sequence[Any]) -> Ledger:
+    def search(self, callbacks: list[Any]) -> Ledger:
         context, spec, ledger = self.context, self.context.spec, Ledger(self.draft.work / "trials")
         total, logged = count_trials(spec, len(context.variants)), time.monotonic()
         progress.say(
@@ -56,7 +45,7 @@ class Rounds:
                 logged = time.monotonic()
 
         with progress.bar("Trials", total) as update:
-            configs, callbacks = trials(spec, list(context.variants), ledger), [*callbacks, *_loggers(spec)]
+            configs = trials(spec, list(context.variants), ledger)
             run_trials(
                 configs, context, ledger, record, slots=self.slots, storage=self.draft.scratch, callbacks=callbacks
             )

@@ -107,6 +107,10 @@ class Entry(Settings):
         if self.is_listed:
             self.points()
             return
+        fields = model_class(self.model).Config.model_fields
+        for key, values in self.space.items():
+            if isinstance(values, Range) and not values.whole and key in fields and fields[key].annotation is int:
+                raise RaytrainError(f"{self.label}: {key} is a whole number; add `whole: true` to its range")
         ends = {
             key: [int(end) if v.whole else end for end in (v.low, v.high, (2 * v.low + v.high) / 3 * (1 + 1e-9))]
             if isinstance(v, Range)
@@ -153,7 +157,8 @@ class Spec(Settings):
     @field_validator("loggers", mode="before")
     @classmethod
     def _named_loggers(cls, given: Any) -> Any:
-        return {name: {} for name in map(str, given)} if isinstance(given, list) else given
+        listed = [given] if isinstance(given, str) else given
+        return {name: {} for name in map(str, listed)} if isinstance(listed, list) else listed
 
     @property
     def variants(self) -> list[dict[str, Any]]:
@@ -197,7 +202,9 @@ def _entry(given: Any, common: dict[str, Any]) -> Entry:
 
 def _find(config: PlaceLike) -> Place:
     place, names = Place.of(config), sorted(file.stem for file in BUILT_IN.glob("*.yaml"))
-    if place.exists():
+    if place.is_folder() and str(config) not in names:
+        raise RaytrainError(f"{config} is a folder, not a YAML file; the sweep comes first, and then DATA")
+    if place.exists() and not place.is_folder():
         return place
     path = Path(str(config))
     if path.stem in names and str(path.parent) in (".", BUILT_IN.name):

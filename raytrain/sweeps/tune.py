@@ -4,16 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
 from raytrain import cluster
 from raytrain.data import Data
-from raytrain.errors import RaytrainError
 from raytrain.folders import drafting, fingerprint, protect, write_manifest
 from raytrain.printing import table
 from raytrain.storage import Place, PlaceLike
+from raytrain.sweeps.loggers import connect_loggers, require_installed
 from raytrain.sweeps.spec import read_spec
 from raytrain.sweeps.variants import make_variant, wanted_changes
 from raytrain.training import resources
@@ -65,9 +64,7 @@ def tune(
     """
     spec, source, place = read_spec(config), Data.open(data), Place.of(out)
     wanted, asked = wanted_changes(spec, source), spec.resources
-    for name in spec.loggers:
-        if not find_spec(name):
-            raise RaytrainError(f"the sweep logs to {name}, which is not installed; pip install {name}")
+    require_installed(spec)
     protect(place, data, config)
     job = fingerprint([spec.model_dump(mode="json", exclude={"resources", "concurrency", "loggers"}), source.identity])
     with ExitStack() as stack:
@@ -85,7 +82,7 @@ def tune(
 
             context = Context(spec, {variant.name: variant.data for variant in variants}, plan, draft.work)
             rounds = Rounds(context, draft, plan.copies(nodes))
-            ledger = rounds.search(callbacks)
+            ledger = rounds.search([*callbacks, *connect_loggers(spec, place.name)])
             winners = rounds.crown(ledger)
         (draft.result / "trials.parquet").write_parquet(ledger.table())
         statuses = dict(Counter[str](record.status for record in ledger.values()))

@@ -38,7 +38,7 @@ class Lexicon:
         """A shard's text columns, row for row, for a table with `text`, `aspects`, both or neither."""
         if domain not in (0, 1, *DOMAINS):
             raise RaytrainError(f"there is no domain {domain!r}{suggestion(str(domain), list(DOMAINS))}")
-        corpus = Corpus.of(reviews)
+        corpus = Corpus.of(pa.table(reviews))
         number = DOMAINS.index(domain) if isinstance(domain, str) else int(domain)
         # New reviews may be plain text although the model's came with mentions: then look for the names in it.
         return self.encode(corpus, number, search_text=not len(corpus.given.ids))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -28,6 +29,7 @@ from raytrain.errors import RaytrainError
 from raytrain.models.group import Group
 from raytrain.polling import every
 from raytrain.storage import Place
+from raytrain.training import neighbours
 from raytrain.training.resources import Plan, cores, use_threads
 from raytrain.training.worker import Connected
 
@@ -71,9 +73,11 @@ class _Peers(BackendConfig):
 def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scratch: Place, reviews: int) -> T:
     """Returns the first worker's result. When a worker or its node dies, all start `function` again."""
 
+    memory = neighbours.SHARED_MEMORY
+
     def on_worker() -> T | RaytrainError:
         try:
-            with _joined(plan, reviews) as (group, device):
+            with _joined(plan, reviews, memory) as (group, device):
                 return function(group, device)
         except RaytrainError as error:  # As a value it is not retried, and reaches the user without a traceback.
             return error
@@ -125,7 +129,7 @@ def _telling_of_waits(plan: Plan) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _joined(plan: Plan, reviews: int) -> Iterator[tuple[Group, torch.device]]:
+def _joined(plan: Plan, reviews: int, memory: Path) -> Iterator[tuple[Group, torch.device]]:
     context = ray.train.get_context()
     use_threads(min(plan.cpus, cores() // context.get_local_world_size()), reviews // plan.workers)
     device = torch.device("cpu")
@@ -137,6 +141,10 @@ def _joined(plan: Plan, reviews: int) -> Iterator[tuple[Group, torch.device]]:
         yield Group(), device
         return
     rank, address = context.get_world_rank(), ray.util.get_node_ip_address()
+    if not plan.gpus and context.get_local_world_size() == plan.workers and memory.is_dir():
+        with neighbours.gathered(rank, plan.workers, memory, broadcast_from_rank_zero) as group:
+            yield group, device
+        return
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, _interface(address))
     store = _store(rank, plan.workers, address)

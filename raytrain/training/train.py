@@ -11,7 +11,8 @@ from raytrain import cluster, progress
 from raytrain.data import Data
 from raytrain.folders import Draft, drafting, protect, read_manifest
 from raytrain.models.group import Group
-from raytrain.models.registry import configure
+from raytrain.models.registry import configure, model_class
+from raytrain.models.shard import WORDS
 from raytrain.settings import read_yaml
 from raytrain.storage import Place, PlaceLike
 from raytrain.training import relay, resources
@@ -77,6 +78,8 @@ def train(
             job.need.require(workers, nodes)
         draft = stack.enter_context(drafting(run, "run", overwrite=overwrite, job=job.fingerprint))
         progress.say(f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)")
+        if model_class(model).lists[:1] == WORDS and not job.data.manifest["n_words"]:
+            progress.say("The data has no review text, so only the ratings are read")
         with relay.display("Epoch", chosen.epochs) as listen:
             if on_cluster or workers > 1:
                 with cluster.connect(address):

@@ -4,6 +4,7 @@ import torch
 import raytrain
 from benchmarks.dense_aae import DenseAaeRs
 from raytrain.models.aae_rs import network
+from raytrain.models.batches import Sample
 from tests.support import model_of, reviews
 
 # Large enough for every loss to show in every gradient.
@@ -26,7 +27,7 @@ def test_every_loss_and_gradient_is_that_of_the_dense_equations(films, settings)
     for step in (model.inputs.steps * 2)[:2]:
         before = {name: value.detach().clone() for name, value in model.weights.items()}
         expected = dense.step(step, model.noise_of(step.batch))
-        assert {name: float(loss) for name, loss in model.step(step).items()} == pytest.approx(
+        assert {name: float(loss) for name, loss in model.step(step, model.sample(step)).items()} == pytest.approx(
             {name: float(loss.detach()) for name, loss in expected.items()}, rel=1e-3
         )
         for name, start in before.items():  # Under plain descent, a step is the gradient times the rate.
@@ -39,7 +40,7 @@ def test_the_noise_is_normal_and_new_at_each_step(films):
     model = model_of("aae-rs", films, noise=0.3)
     step = model.inputs.steps[0]
     first = model.noise_of(step.batch)
-    model.step(step)
+    model.step(step, model.sample(step))
     assert (float(first.mean()), float(first.std())) == pytest.approx((0, 0.3), abs=0.01)
     assert abs(float((first * model.noise_of(step.batch)).mean())) < 0.005
 
@@ -63,7 +64,9 @@ def test_reviews_without_words_are_left_out_of_the_text_losses(tmp_path):
     step = model.inputs.steps[0]
     code = network.encode_reviews(model.weights, step.batch.words)
     gaps = (code - model._encode(step, "user")[0] * model._encode(step, "item")[0])[step.batch.reviews.length > 0]
-    assert float(model.step(step)["pull"]) == pytest.approx(float(gaps.detach().square().sum() / 2), rel=1e-4)
+    assert float(model.step(step, model.sample(step))["pull"]) == pytest.approx(
+        float(gaps.detach().square().sum() / 2), rel=1e-4
+    )
 
 
 def test_ratings_alone_are_enough(tmp_path):
@@ -72,13 +75,15 @@ def test_ratings_alone_are_enough(tmp_path):
     assert found.overall.baselines["biases"].difference.verdict == "better"
 
 
-def test_a_sample_moves_its_authors_decoder_rows_as_a_whole_step_would_and_no_others(films):
-    lazy, eager = (model_of("aae-rs", films, side_rows=100) for _ in range(2))
-    start, step = lazy.weights["item.decoder"].detach().clone(), lazy.inputs.steps[0]
-    sample = step.batch.sample(100, 0)
-    lazy.step(step)
-    eager._descend(step, sample, sample.reviews.by_user)
-    wrote = sample.reviews.by_user.counts > 0
-    assert 0 < wrote.sum() < len(wrote) / 2
-    expected = torch.where(wrote[:, None], eager.weights["item.decoder"], start)
-    assert torch.allclose(lazy.weights["item.decoder"], expected, atol=1e-6)
+def test_a_sample_moves_its_own_decoder_rows_as_a_whole_step_would_and_no_others(films):
+    lazy, eager = (model_of("aae-rs", films, side_rows=20) for _ in range(2))
+    start, step = lazy.state().copy(), lazy.inputs.steps[0]
+    sample = lazy.sample(step)
+    reviews = sample.batch.reviews
+    lazy.step(step, sample)
+    eager.step(step, Sample(sample.batch, None, reviews.by_user, None, reviews.by_item))
+    for name, owner in (("item.decoder", reviews.by_user), ("user.decoder", reviews.by_item)):
+        reached = owner.counts > 0
+        assert 0 < reached.sum() < len(reached) / 2
+        expected = torch.where(reached[:, None], eager.weights[name], start[f"value/{name}"])
+        assert torch.allclose(lazy.weights[name], expected, atol=1e-6)

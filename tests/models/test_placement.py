@@ -53,8 +53,10 @@ def test_a_step_of_aae_rs_never_waits_for_the_gpu(home, both, monkeypatch):
             hold_out=True
         )
         model.epoch(1)
+        step = model.inputs.steps[0]
+        sample = model.sample(step)
         card.waits.clear()
-        model.step(model.inputs.steps[0])
+        model.step(step, sample)
     assert not card.waits
 
 

@@ -11,15 +11,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from raytrain.errors import RaytrainError
 from raytrain.evaluation.report import parts, runs, sweeps
-from raytrain.folders import kind_of
+from raytrain.folders import kind_of, spare
 from raytrain.storage import Place, PlaceLike
 
 
-def report(sources: PlaceLike | Sequence[PlaceLike], out: PlaceLike) -> str:
+def report(sources: PlaceLike | Sequence[PlaceLike], out: PlaceLike, *, overwrite: bool = False) -> str:
     """Write a page about runs and sweeps to `out`, and return its path."""
     page = Place.of(out)
     if not page.name.lower().endswith((".html", ".htm")) or page.is_folder():
         raise RaytrainError(f"{page}: the report must be a file whose name ends in .html")
+    spare(page, lambda file: b"<title>raytrain report</title>" in file.read(4096), overwrite)
     given = [sources] if isinstance(sources, str | os.PathLike | Place) else sources
     places = list(dict.fromkeys(Place.of(source) for source in given))
     if not places:

@@ -10,11 +10,11 @@ from raytrain.models.aae_rs.config import AutoencoderConfig
 from raytrain.models.aae_rs.inputs import Inputs, Step, level, of_new_users
 from raytrain.models.aae_rs.network import Code
 from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, dot
-from raytrain.models.batches import Batch, batches, shuffled
+from raytrain.models.batches import Batch, Sample, batches, shuffled
 from raytrain.models.leaveout import regress
 from raytrain.models.parameters import Parameters, Rule
 from raytrain.models.shard import Shard
-from raytrain.sparse import Lookup, sent
+from raytrain.sparse import sent
 
 C = TypeVar("C", bound=AutoencoderConfig)
 _BLOCK = 1 << 16
@@ -98,7 +98,8 @@ class Autoencoders(Model[C]):
 
     def epoch(self, number: int) -> dict[str, float]:
         steps = self.inputs.steps
-        losses = [self.step(steps[index]) for index in shuffled(len(steps), self.seed, number)]
+        samples = [self.sample(step) for step in steps]  # First, so that no step has to wait for a GPU.
+        losses = [self.step(steps[index], samples[index]) for index in shuffled(len(steps), self.seed, number)]
         means = self.group.sum(torch.stack([torch.stack(list(step.values())) for step in losses]).mean(0))
         if self.config.product and self.group.count(len(self.valid), self.valid.device):
             self._weigh_product()
@@ -118,19 +119,20 @@ class Autoencoders(Model[C]):
         inputs, outputs = product[:, None], (rating - without) / weights["unit"]
         self.trust = regress(inputs, outputs, [0.0], 3.0, self.group)[0].clamp(0, 1)
 
-    def step(self, step: Step) -> Tensors:
+    def sample(self, step: Step) -> Sample:
+        return step.batch.sample(self.config.side_rows, self.steps_done // len(self.inputs.steps), self.group)
+
+    def step(self, step: Step, sample: Sample) -> Tensors:
         self._exported = None
-        batch = step.batch.sample(self.config.side_rows, self.steps_done // len(self.inputs.steps))
-        # A sample reaches few of the users. The other users' rows of the decoder wait for their turn.
-        authors, by_author = (None, batch.reviews.by_user) if batch is step.batch else batch.authors()
-        with self.weights.narrowed("item.decoder", None if authors is None else sent(authors, self.weights.device)):
-            losses = self._descend(step, batch, by_author)
+        # A sample reaches few of the decoders' rows. The others wait for their turn.
+        with self.weights.narrowed("item.decoder", sample.users), self.weights.narrowed("user.decoder", sample.items):
+            losses = self._descend(step, sample)
         self.steps_done += 1
         self.weights.update_average(1 / min(1 + self.steps_done / 4, self.config.averaged_steps))
         return {name: loss.detach() for name, loss in losses.items()}
 
-    def _descend(self, step: Step, batch: Batch, by_author: Lookup) -> Tensors:
-        config, weights, device = self.config, self.weights, self.weights.device
+    def _descend(self, step: Step, sample: Sample) -> Tensors:
+        config, weights, device, batch = self.config, self.weights, self.weights.device, sample.batch
         codes = self._encode(step, "user"), self._encode(step, "item")
         error = self.rate(config, weights, *codes, 1.0) - sent(step.target, device)
         user_code, item_code = (
@@ -138,9 +140,9 @@ class Autoencoders(Model[C]):
             for code in codes
         )
         # Equations 5 and 6 are sums over reviews, so any sample estimates them without bias.
-        reviews, levels, times = batch.reviews, sent(level(batch.reviews), device), self.n_reviews / batch.size
-        user_loss = network.rating_reconstruction(user_code, reviews.by_item(weights["user.decoder"]), levels)
-        item_loss = network.rating_reconstruction(item_code, by_author(weights["item.decoder"]), levels)
+        levels, times = sent(level(batch.reviews), device), self.n_reviews / batch.size
+        user_loss = network.rating_reconstruction(user_code, sample.by_item(weights["user.decoder"]), levels)
+        item_loss = network.rating_reconstruction(item_code, sample.by_user(weights["item.decoder"]), levels)
         losses = {
             "prediction": error.dot(error) / step.batch.size,  # Equation 13.
             "user_reconstruction": user_loss * (times / self.inputs.n_users),
