@@ -1,13 +1,13 @@
 """Whole commands, on generated reviews: more trials, more workers, more rows."""
 
-import shutil
 import tempfile
 from contextlib import suppress
 
 import pandas as pd
 
 import raytrain
-from benchmarks.common import CACHE, generated, prepared, raytrain_cost, real, show, timed
+from benchmarks.commands import as_command, commands
+from benchmarks.common import generated, prepared, raytrain_cost, real, show, timed
 from raytrain import cluster
 from raytrain.settings import read_yaml
 from raytrain.storage import Place
@@ -54,33 +54,15 @@ def workers():
         with tempfile.TemporaryDirectory() as out:
             seconds = []
             for count in (1, 2):
-                options = "--workers", count, "--cpus-per-worker", 1, "--set", "epochs=6", "--set", "final_epochs=0"
+                options = "--workers", count, "--cpus-per-worker", 1, "--set", "epochs=12", "--set", "final_epochs=0"
                 raytrain_cost("train", model, data, "--out", f"{out}/{count}", *options)
                 seconds.append(pd.read_parquet(f"{out}/{count}/history.parquet").seconds[1:].median())
         show(f"{model} epoch on two workers, 2M reviews", seconds[1], seconds[0], 1.7, "one worker")
 
 
 def ten_million():
-    costs = {}
     for count in (1_000_000, 10_000_000):
-        folder = CACHE / f"scale-{count}"
-        shutil.rmtree(folder, ignore_errors=True)
-        commands = {"prepare": ["prepare", generated(count), "--out", folder / "data"]}
-        for model in ("rb-jtf", "aae-rs"):
-            commands[f"train {model}"] = [
-                "train",
-                model,
-                folder / "data",
-                "--out",
-                folder / model,
-                "--set",
-                "epochs=10",
-            ]
-            commands[f"evaluate {model}"] = ["evaluate", folder / model]
-        for name, arguments in commands.items():
-            costs[name, count] = own = raytrain_cost(*arguments)
-            growth = f", {own.seconds / costs[name, 1_000_000].seconds:.1f}x the time of 1M" * (count > 1_000_000)
-            print(f"{name}, {count:,} reviews: {own}{growth}", flush=True)
+        commands(count, "usual", ["aae-rs", "rb-jtf"], as_command, epochs=3)
 
 
 def small_jobs():
