@@ -27,12 +27,19 @@ def with_pandas(file: Path, out: Path) -> None:
     sparse.save_npz(out / "words.npz", sparse.vstack([train, valid]), compressed=False)
 
 
+def cached(file: Path) -> Path:
+    """So that neither side waits for the disk."""
+    file.read_bytes()
+    return file
+
+
 def against_pandas() -> None:
     file = generated(1_600_000)
     with tempfile.TemporaryDirectory(dir=CACHE) as out:
-        peer = cost(sys.executable, "-m", "benchmarks.prepare", file, f"{out}/pandas")
+        peer = cost(sys.executable, "-m", "benchmarks.prepare", cached(file), f"{out}/pandas")
         plain, mined = (
-            raytrain_cost("prepare", file, "--aspects", kind, "--out", f"{out}/{kind}") for kind in ("off", "mined")
+            raytrain_cost("prepare", cached(file), "--aspects", kind, "--out", f"{out}/{kind}")
+            for kind in ("off", "mined")
         )
     print(f"  {file.stat().st_size / 1e9:.2f} GB. pandas: {peer}. Without aspects: {plain}. With: {mined}")
     show("prepare without aspects", plain.seconds, peer.seconds, 3, "pandas and CountVectorizer")

@@ -1,12 +1,14 @@
 """Running a stage's function over pieces or buckets: on Ray Data, or on this process's threads."""
 
 import logging
+import math
 import os
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -64,7 +66,7 @@ class RayRunner(Runner):
     """
 
     def __init__(self, halt: Place | None = None) -> None:
-        self._halt = halt
+        self._halt, self._is_warm = halt, False
 
     def _run(self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]) -> Iterator[Any]:
         import ray
@@ -74,6 +76,9 @@ class RayRunner(Runner):
 
         if jobs or streams:
             _wake_cluster(len(jobs) + len(streams))
+        if not self._is_warm:
+            _warm_workers(getattr(function, "func", function).__module__, len(jobs) + len(streams))
+            self._is_warm = True
         if jobs:
             yield from self._results(self._apply(work, _dataset(_grouped(jobs, _cpus()))))
         if streams:
@@ -89,8 +94,7 @@ class RayRunner(Runner):
         sealed, halt = cloudpickle.dumps(function), self._halt
 
         def run(batch: pa.Table) -> Iterator[pa.Table]:
-            # A task has one CPU, and Polars reads this when it is first imported: hence the sealed function.
-            os.environ.setdefault("POLARS_MAX_THREADS", "1")
+            _use_one_thread()  # Before the function's imports, which is why it is sealed.
             try:
                 for job in map(pickle.loads, batch["value"].to_pylist()):
                     if halt and halt.exists():
@@ -117,6 +121,24 @@ class RayRunner(Runner):
                 yield result
 
 
+def _use_one_thread() -> None:
+    """A task has one CPU. Polars reads this when it is first imported."""
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
+
+
+def _warm_workers(module: str, tasks: int) -> None:
+    """Have the workers do their imports now, while Ray Data sets itself up here."""
+    import ray
+
+    def warm() -> None:
+        _use_one_thread()
+        import_module("ray.data")
+        import_module(module)
+
+    for _ in range(min(tasks, int(ray.available_resources().get("CPU", 0)))):
+        ray.remote(warm).remote()
+
+
 def _wake_cluster(tasks: int) -> None:
     """Ray Data asks only for more of the kinds of worker that are up. Plain tasks summon the first ones."""
     import ray
@@ -132,7 +154,7 @@ def _wake_cluster(tasks: int) -> None:
 def _grouped(jobs: Sequence[Job], cpus: int) -> Iterator[Sequence[Job]]:
     """Ray Data leaves a CPU idle for 0.1 s between tasks. So early tasks take several jobs; the last take one."""
     while jobs:
-        size = max(1, min(_JOBS_A_TASK, len(jobs) // (2 * cpus)))
+        size = min(_JOBS_A_TASK, math.ceil(len(jobs) / (1.5 * cpus)))
         yield jobs[:size]
         jobs = jobs[size:]
 

@@ -50,12 +50,12 @@ def _encode(work: Work, piece: int) -> None:
 def _write(work: Work, result: Place, n_aspects: int, bucket: int) -> Shard:
     rows = work.load("assigned", bucket)
     encoded = work.receive("encoded", range(len(work.pieces)), bucket)
-    encoded = encoded.drop_columns(["position", "sender"]).take(np.argsort(encoded["position"].to_numpy()))
+    places = np.argsort(encoded["position"].to_numpy())
     known, others = ((f / "items.parquet").read_parquet(["key"])["key"].to_numpy() for f in (result, result / HELD_OUT))
     item_key, split = rows["item_key"].to_numpy(), rows["split"].to_numpy()
     item = np.searchsorted(known, item_key)
     item = np.where(known.take(item, mode="clip") == item_key, item, len(known) + np.searchsorted(others, item_key))
-    everything = pa.table(
+    keys = pa.table(
         {
             "user": rows["user"].cast(pa.large_string()),
             "user_key": rows["user_key"],
@@ -63,17 +63,27 @@ def _write(work: Work, result: Place, n_aspects: int, bucket: int) -> Shard:
             "rating": rows["rating"].cast(pa.float32()),
             "valid": split == VALID,
             "copy_of": rows["copy_of"].cast(pa.int32()),
-            **dict(zip(encoded.column_names, encoded.columns, strict=True)),
         }
-    ).combine_chunks()
-    shard = everything.filter(split != TEST).combine_chunks()
+    )
+
+    def part(chosen: Array) -> pa.Table:
+        own, texts = keys.filter(chosen), encoded.drop_columns(["position", "sender"]).take(places[chosen])
+        return pa.table(own.columns + texts.columns, own.column_names + texts.column_names).combine_chunks()
+
+    shard, held_out = part(split != TEST), part(split == TEST)
     write_arrow(result / "shards" / f"{bucket_name(bucket)}.arrow", shard)
-    write_arrow(result / HELD_OUT / f"{bucket_name(bucket)}.arrow", everything.filter(split == TEST))
+    write_arrow(result / HELD_OUT / f"{bucket_name(bucket)}.arrow", held_out)
     trained = shard["aspects"].combine_chunks().filter(~shard["valid"].to_numpy()).flatten().to_numpy()
     aspect_reviews = np.bincount(trained, minlength=n_aspects)
-    return Shard(bucket, _sizes(shard), _sizes(everything), aspect_reviews, digest(shard.drop_columns("user")))
+    return Shard(
+        bucket,
+        _sizes(shard),
+        _sizes(pa.concat_tables([shard, held_out])),
+        aspect_reviews,
+        digest(shard.drop_columns("user")),
+    )
 
 
 def _sizes(shard: pa.Table) -> dict[str, int]:
-    words, mentions = (len(shard[name].combine_chunks().flatten()) for name in ("words", "aspects"))
+    words, mentions = (sum(len(chunk.flatten()) for chunk in shard[name].chunks) for name in ("words", "aspects"))
     return {"reviews": len(shard), "users": len(shard["user_key"].unique()), "words": words, "mentions": mentions}

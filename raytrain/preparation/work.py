@@ -47,7 +47,7 @@ class Work:
 
     def send(self, stage: str, sender: int | str, table: pa.Table, receivers: Array, count: int) -> None:
         """Write one file with a batch for each of `count` receivers: files grow with senders, not with pairs."""
-        ordered = table.take(np.argsort(receivers, kind="stable"))
+        ordered = table if (receivers[:-1] <= receivers[1:]).all() else table.take(np.argsort(receivers, kind="stable"))
         batch = pa.record_batch([column.combine_chunks() for column in ordered.columns], schema=table.schema)
         offsets = offsets_of(np.bincount(receivers.astype(np.intp), minlength=count))
         with self._file(stage, sender).create() as file, pa.ipc.new_file(file, table.schema) as writer:
