@@ -83,7 +83,7 @@ def cost(*command):
     process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
     while True:
         with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-            if process.wait(3):
+            if process.wait(min(3, 0.5 + (time.perf_counter() - start) / 4)):  # Each look costs the job a little.
                 raise SystemExit(f"failed: {command}")
             return Cost(time.perf_counter() - start, peak / 1e9)
         with contextlib.suppress(psutil.Error):

@@ -60,7 +60,7 @@ class Job:
     @property
     def counts(self) -> dict[str, int]:
         counts = {name: self.data.total(name) for name in ("reviews", "users", "words", "mentions")}
-        return counts | {"items": self.data.manifest["n_items"]}
+        return counts | {"items": self.data.manifest["n_items"], "domains": len(self.data.manifest["scales"])}
 
     @property
     def need(self) -> Need:

@@ -26,7 +26,8 @@ class Need:
     def of(cls, model: str, config: ModelConfig, counts: dict[str, Any]) -> "Need":
         """`counts` are of reviews, users, items, words and mentions. The baselines are fitted after the model."""
         own = cls._counted(_SHARD + model_class(model).footprint(config), counts)
-        baseline = cls._counted(_SHARD + Bias.footprint(BiasConfig()), counts)
+        # A second domain doubles the biases' candidates.
+        baseline = cls._counted(sum([Bias.footprint(BiasConfig())] * counts.get("domains", 1), _SHARD), counts)
         return cls(max(own.replicated, baseline.replicated), max(own.sharded, baseline.sharded))
 
     @classmethod

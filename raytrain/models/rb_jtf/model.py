@@ -45,18 +45,19 @@ class RbJtf(Model[RbJtfConfig]):
         shard = self.shard
         mean, self.spread = moments(shard, self.group)
         self.offset = mean[shard.catalogue.item_domain]
-        key = tuple(config.model_dump(include=_TENSOR_SETTINGS).values())
-        observed = shard.remember("tensors", key, lambda: _observe(config, shard, self.offset, self.spread))
-        self.joints = {
-            "rating": self._joint("rating", observed["rating"], config.rank),
-            "concern": self._joint("concern", observed["concern"], config.concern_rank),
-        }
+        # First, so that its large temporary tables are gone before the tensors are built.
         calibrated = config.calibrate and config.biases and shard.catalogue.n_domains > 1
         self.calibration = (
             shard.remember("calibration", None, lambda: calibration.fit_calibration(shard, self.group))
             if calibrated
             else None
         )
+        key = tuple(config.model_dump(include=_TENSOR_SETTINGS).values())
+        observed = shard.remember("tensors", key, lambda: _observe(config, shard, self.offset, self.spread))
+        self.joints = {
+            "rating": self._joint("rating", observed["rating"], config.rank),
+            "concern": self._joint("concern", observed["concern"], config.concern_rank),
+        }
         self.solvers = {name: ConjugateGradient(joint) for name, joint in self.joints.items() if config.solver == "cg"}
 
     @classmethod
