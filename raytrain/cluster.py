@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
-from raytrain.errors import RaytrainError
+from raytrain.errors import COMMAND_LINE, RaytrainError
 from raytrain.storage import Place, explained
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ _PRIVATE = {
 }
 _FOR_WORKERS = (
     *_QUIET,
+    COMMAND_LINE,
     *("AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION"),
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
 )

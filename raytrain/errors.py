@@ -1,9 +1,37 @@
-"""The errors that raytrain raises on purpose."""
+"""The errors that raytrain raises on purpose, and how their messages name an argument."""
+
+import os
+import shlex
+from collections.abc import Mapping
+
+# The command line sets this variable, and hands it on to Ray's workers.
+COMMAND_LINE = "RAYTRAIN_COMMAND_LINE"
+_FLAGS = {"columns": "--column", "settings": "--set"}
 
 
 class RaytrainError(Exception):
-    """A problem that the user can mend. The command line prints it as one message and exits with status 2."""
+    """A problem that the user can mend.
+
+    The command line prints it as one message and exits with status 2.
+    """
 
 
 class DivergedError(RaytrainError):
     """Training produced a loss or a prediction that is not a finite number."""
+
+
+def argument(name: str, value: object = None) -> str:
+    """Spell an argument for a message: as a flag in a command, and as a keyword in Python.
+
+    `argument("train_share", 0.5)` is `--train-share 0.5` or `train_share=0.5`, and
+    `argument("columns", {"time": "NAME"})` is `--column time=NAME` or `columns={'time': 'NAME'}`.
+    Without a value, only the name is spelt.
+    """
+    if COMMAND_LINE not in os.environ:
+        return f"`{name}`" if value is None else f"{name}={value!r}"
+    flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
+    if value is None or value is True:
+        return flag
+    if isinstance(value, Mapping):
+        return " ".join(f"{flag} {shlex.quote(f'{key}={each}')}" for key, each in value.items())
+    return f"{flag} {shlex.quote(str(value))}"

@@ -9,7 +9,7 @@ import typer
 
 import raytrain
 from raytrain.cli import data, models, use
-from raytrain.errors import RaytrainError
+from raytrain.errors import COMMAND_LINE, RaytrainError
 
 app = typer.Typer(
     help="Recommenders that learn from review text, on Ray.",
@@ -39,6 +39,7 @@ def _options(
 
 
 def main() -> None:
+    os.environ[COMMAND_LINE] = "1"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     try:
         app(prog_name="raytrain")
