@@ -28,7 +28,10 @@ UNTUNED = {
     "beauty": "dumps/All_Beauty_5.json.gz",
     "magazines": "dumps/Magazine_Subscriptions_5.json.gz",
 }
-PEERS = {"cmfrec": (peers.cmfrec, peers.CMFREC_PENALTIES), "myFM": (peers.myfm, (4, 16))}  # The best on test counts.
+PEERS = {
+    "cmfrec": (peers.cmfrec, peers.CMFREC_PENALTIES),
+    "myFM": (peers.myfm, (4, 16)),
+}  # The best on test counts.
 ABLATIONS = {
     "aae-rs": {
         "text": {"text": False},
@@ -44,7 +47,12 @@ ABLATIONS = {
         "calibration": {"calibrate": False},
         "learnt priors": {"bayesian": False},
     },
-    "stack": {"text": {"text": False}, "neighbours": {"neighbours": 0}, "cmf": {"members": []}, "aae-rs": {"blend": 0}},
+    "stack": {
+        "text": {"text": False},
+        "neighbours": {"neighbours": 0},
+        "cmf": {"members": []},
+        "aae-rs": {"blend": 0},
+    },
 }
 
 
@@ -53,10 +61,16 @@ def fit(name, data):
     file = CACHE / "accuracy" / data.name / f"{name}.npz"
     if not file.exists():
         (fitted, test), (model, _, part) = peers.rows_of(data), name.partition(" without ")
-        with tempfile.TemporaryDirectory() as scratch, open(os.devnull, "w") as sink, redirect_stderr(sink):  # noqa: PTH123
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            open(os.devnull, "w") as sink,
+            redirect_stderr(sink),
+        ):  # noqa: PTH123
 
             def ours(_fitted, test, settings):
-                run = raytrain.train(model, data, f"{scratch}/run", settings=settings, cpus_per_worker=1)
+                run = raytrain.train(
+                    model, data, f"{scratch}/run", settings=settings, cpus_per_worker=1
+                )
                 return raytrain.load(run).predict(test[["user", "item"]]).prediction
 
             method, options = PEERS.get(name) or (ours, [ABLATIONS[model][part] if part else {}])
@@ -77,7 +91,9 @@ class Row:
     def __init__(self, label, splits, ours, *, ablated=(), with_peers=True):
         self.label, self.splits = label, splits
         self.names = ["bias", *(PEERS if with_peers else ()), *ours]
-        self.ablations = [f"{model} without {part}" for model in ablated for part in ABLATIONS[model]]
+        self.ablations = [
+            f"{model} without {part}" for model in ablated for part in ABLATIONS[model]
+        ]
         self.authors = pd.factorize(pd.concat([peers.rows_of(data)[1].user for data in splits]))[0]
 
     def errors(self, name):
@@ -89,7 +105,9 @@ class Row:
         return f"{rmse:.4f} ({np.mean([found['seconds'] for found in fits]):.1f} s)"
 
     def difference(self, name, other):
-        return intervals.rmse_difference(self.errors(name), self.errors(other), self.authors).text("+")
+        return intervals.rmse_difference(self.errors(name), self.errors(other), self.authors).text(
+            "+"
+        )
 
 
 def table(title, header, lines):
@@ -109,7 +127,8 @@ def main():
         for n in ONE_DOMAIN
     ]
     rows += [
-        Row(f"{a} to {t}", [real(t, "cold", a)], ["rb-jtf", "stack"], ablated=["rb-jtf"]) for t, a in PAIRS.items()
+        Row(f"{a} to {t}", [real(t, "cold", a)], ["rb-jtf", "stack"], ablated=["rb-jtf"])
+        for t, a in PAIRS.items()
     ]
     for name, file in UNTUNED.items():
         splits = [prepared(f"{name}-{seed}", REAL / file, seed=seed) for seed in (100, 101, 102)]
@@ -134,12 +153,24 @@ def main():
 
     header = ["Data", "bias", *PEERS, "aae-rs or rb-jtf", "stack"]
     table("Test RMSE and time", header, [[row.label, *map(row.figure, row.names)] for row in rows])
-    lines = [[r.label, *(r.difference(a, b) for a in r.names[-2:] for b in ("bias", "myFM"))] for r in rows]
-    table("Paired differences", ["Data", *(f"{a} less {b}" for a in header[-2:] for b in ("bias", "myFM"))], lines)
+    lines = [
+        [r.label, *(r.difference(a, b) for a in r.names[-2:] for b in ("bias", "myFM"))]
+        for r in rows
+    ]
+    table(
+        "Paired differences",
+        ["Data", *(f"{a} less {b}" for a in header[-2:] for b in ("bias", "myFM"))],
+        lines,
+    )
     for model, parts in ABLATIONS.items():
         own = [row for row in rows if f"{model} without {next(iter(parts))}" in row.ablations]
-        lines = [[part, *(row.difference(f"{model} without {part}", model) for row in own)] for part in parts]
-        table(f"What {model} loses without each part", ["Without", *(row.label for row in own)], lines)
+        lines = [
+            [part, *(row.difference(f"{model} without {part}", model) for row in own)]
+            for part in parts
+        ]
+        table(
+            f"What {model} loses without each part", ["Without", *(row.label for row in own)], lines
+        )
 
 
 if __name__ == "__main__":

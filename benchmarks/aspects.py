@@ -44,7 +44,9 @@ def labelled_reviews(file: Path) -> tuple[list[str], Counter[str]]:
         reviews.append(" ".join(sentence for _, _, sentence in lines))
         for marks, _, _ in lines:
             found = re.findall(r"([^,\[\]]+)\[[+-]?\d?\]((?:\[\w+\])*)", marks)
-            labels += [term.strip() for term, notes in found if "[u]" not in notes and "[p]" not in notes]
+            labels += [
+                term.strip() for term, notes in found if "[u]" not in notes and "[p]" not in notes
+            ]
     return reviews, Counter(stems(pl.Series(labels)).to_list())
 
 
@@ -53,25 +55,40 @@ def terms(folder: Path) -> None:
     for file in sorted(set(folder.glob("*.txt")) - {folder / "README.txt"}):
         reviews, labels = labelled_reviews(file)
         tokens = tokenize(pa.array(reviews))
-        lists = [list(mine_aspects(tokens, max(TOPS))), most_used(count_words(tokens), 100)["word"].to_list()]
+        lists = [
+            list(mine_aspects(tokens, max(TOPS))),
+            most_used(count_words(tokens), 100)["word"].to_list(),
+        ]
         print(f"{file.stem} ({len(reviews)} reviews): {', '.join(lists[0])}")
         for method, names in zip(scores, lists, strict=True):
             found = stems(pl.Series(names)).unique(maintain_order=True).to_list()
             precision = [sum(name in labels for name in found[:top]) / top for top in TOPS]
-            scores[method].append([*precision, sum(labels[name] for name in found[: max(TOPS)]) / labels.total()])
-    print(f"\n{'mean of the products':22}" + "".join(f"precision@{top}  " for top in TOPS) + "labels covered")
+            scores[method].append(
+                [*precision, sum(labels[name] for name in found[: max(TOPS)]) / labels.total()]
+            )
+    print(
+        f"\n{'mean of the products':22}"
+        + "".join(f"precision@{top}  " for top in TOPS)
+        + "labels covered"
+    )
     for method, rows in scores.items():
         print(f"{method:22}" + "".join(f"{value:12.2f}  " for value in np.mean(rows, axis=0)))
 
 
-def ours(fit: pl.DataFrame, scored: pl.DataFrame, source: AspectSource, tone: bool = True) -> np.ndarray:
+def ours(
+    fit: pl.DataFrame, scored: pl.DataFrame, source: AspectSource, tone: bool = True
+) -> np.ndarray:
     """Reviews x KEYWORDS: the sentiment of the aspect of that name, or NaN without a mention."""
     corpus = Corpus.of(fit.select("text").to_arrow())
-    lexicon = assemble(count_words(corpus.tokens), [study(corpus, fit["rating"].to_numpy(), source, 40)])
+    lexicon = assemble(
+        count_words(corpus.tokens), [study(corpus, fit["rating"].to_numpy(), source, 40)]
+    )
     if tone:
         encoded = pl.DataFrame(lexicon.encode_reviews(scored.select("text").to_arrow()))
         cells = encoded.with_row_index().explode("aspects", "sentiments").drop_nulls("aspects")
-        rows, aspects, values = (cells[name].to_numpy() for name in ("index", "aspects", "sentiments"))
+        rows, aspects, values = (
+            cells[name].to_numpy() for name in ("index", "aspects", "sentiments")
+        )
     else:
         tokens = tokenize(scored["text"].to_arrow())
         found = find_phrases(tokens, lexicon.aspects["terms"].to_pylist())
@@ -90,9 +107,15 @@ def by_keyword(fit: pl.DataFrame, scored: pl.DataFrame) -> np.ndarray:
     vectorizer = CountVectorizer(binary=True, stop_words="english", min_df=3)
     words, stars = vectorizer.fit_transform(fit["text"]), fit["rating"].to_numpy()
     polarity = words.T @ (stars - stars.mean()) / (np.ravel(words.sum(axis=0)) + 10)
-    sentences = scored.with_row_index().select("index", pl.col("text").str.extract_all(r"[^.!?]+")).explode("text")
+    sentences = (
+        scored.with_row_index()
+        .select("index", pl.col("text").str.extract_all(r"[^.!?]+"))
+        .explode("text")
+    )
     words = vectorizer.transform(sentences["text"].fill_null(""))
-    sentences = sentences.with_columns(value=words @ polarity / np.ravel(words.sum(axis=1)).clip(min=1))
+    sentences = sentences.with_columns(
+        value=words @ polarity / np.ravel(words.sum(axis=1)).clip(min=1)
+    )
     table = np.full((len(scored), len(KEYWORDS)), np.nan)
     for column, keywords in enumerate(KEYWORDS.values()):
         named = sentences.filter(pl.col("text").str.contains(rf"(?i)\b({'|'.join(keywords)})\b"))
@@ -103,7 +126,9 @@ def by_keyword(fit: pl.DataFrame, scored: pl.DataFrame) -> np.ndarray:
 
 def correlations(hotels: pl.DataFrame, sentiments: np.ndarray) -> Iterator[str]:
     for column, name in enumerate(KEYWORDS):
-        values = np.stack([sentiments[:, column], hotels[f"true_{name}"].to_numpy(), hotels["rating"].to_numpy()])
+        values = np.stack(
+            [sentiments[:, column], hotels[f"true_{name}"].to_numpy(), hotels["rating"].to_numpy()]
+        )
         values = values[:, ~np.isnan(values).any(axis=0)]
         (_, both, first), (_, _, second), _ = np.corrcoef(values)
         partial = (both - first * second) / np.sqrt((1 - first**2) * (1 - second**2))
@@ -111,26 +136,38 @@ def correlations(hotels: pl.DataFrame, sentiments: np.ndarray) -> Iterator[str]:
 
 
 def sentiments(file: Path) -> None:
-    hotels = pl.read_parquet(file).with_columns(fold=pl.col("item").rank("dense") % FOLDS).sort("fold")
+    hotels = (
+        pl.read_parquet(file).with_columns(fold=pl.col("item").rank("dense") % FOLDS).sort("fold")
+    )
     folds = [(hotels.filter(pl.col("fold") != k), hotels.filter(fold=k)) for k in range(FOLDS)]
     listed = parse_list([f"{name}: {', '.join(words)}" for name, words in KEYWORDS.items()])
     methods = {
         "mined aspects": lambda fit, scored: ours(fit, scored, "mined"),
-        "mined aspects, the clause alone": lambda fit, scored: ours(fit, scored, "mined", tone=False),
+        "mined aspects, the clause alone": lambda fit, scored: ours(
+            fit, scored, "mined", tone=False
+        ),
         "listed keywords": lambda fit, scored: ours(fit, scored, listed),
         "keyword baseline": by_keyword,
     }
-    print("\nCorrelation with the reviewer's own rating of the aspect (and with the overall stars partialled out)")
+    print(
+        "\nCorrelation with the reviewer's own rating of the aspect (and with the overall stars partialled out)"
+    )
     print(f"{'fitted on other hotels':34}" + "".join(f"{name:21}" for name in KEYWORDS))
     for label, method in methods.items():
-        print(f"{label:33}", *correlations(hotels, np.concatenate([method(*fold) for fold in folds])), sep=" ")
+        print(
+            f"{label:33}",
+            *correlations(hotels, np.concatenate([method(*fold) for fold in folds])),
+            sep=" ",
+        )
     print("fitted on the reviews scored")
     for label in ("listed keywords", "keyword baseline"):
         print(f"{label:33}", *correlations(hotels, methods[label](hotels, hotels)), sep=" ")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     terms(folder / "hu-liu")

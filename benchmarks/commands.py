@@ -31,9 +31,16 @@ def inputs(shape, count):
         folder.mkdir(parents=True, exist_ok=True)
         for domain, share in (("films", 0.9), ("books", 0.1)):
             synthetic.write(
-                folder / f"{domain}.jsonl", int(count * share), replace(world, **SHAPES[shape](count)), domain
+                folder / f"{domain}.jsonl",
+                int(count * share),
+                replace(world, **SHAPES[shape](count)),
+                domain,
             )
-        pairs = pl.scan_ndjson(folder / "films.jsonl").head(count // 10).select(user="reviewerID", item="asin")
+        pairs = (
+            pl.scan_ndjson(folder / "films.jsonl")
+            .head(count // 10)
+            .select(user="reviewerID", item="asin")
+        )
         pairs.sink_csv(folder / "pairs.csv")
     return folder
 
@@ -59,9 +66,15 @@ def commands(count, shape, models, call, epochs):
     shutil.rmtree(out, ignore_errors=True)
     vocabulary = 100_000 if shape == "wordy" else 10_000
     inspected = call("inspect", films)
-    prepared = call("prepare", films, auxiliary=folder / "books.jsonl", vocabulary=vocabulary, out=out / "data")
+    prepared = call(
+        "prepare", films, auxiliary=folder / "books.jsonl", vocabulary=vocabulary, out=out / "data"
+    )
     print(f"{shape}, {count:,} reviews | inspect {inspected} | prepare {prepared}", flush=True)
-    first = pl.read_parquet(out / "data" / "reviews").filter(split="train", domain="target").row(0, named=True)
+    first = (
+        pl.read_parquet(out / "data" / "reviews")
+        .filter(split="train", domain="target")
+        .row(0, named=True)
+    )
     for model in models:
         run, settings = out / model, {"epochs": epochs} if epochs else {}
         costs = {
@@ -75,7 +88,12 @@ def commands(count, shape, models, call, epochs):
             costs["explain"] = call("explain", run, user=first["user"], item=first["item"])
         history = pl.read_parquet(run / "history.parquet")
         fit = f"{len(history)} epochs of {history['seconds'].median():.2f} s, valid {history['valid_rmse'].min():.4f}"
-        print(f"  {model} ({fit})", *(f"{name} {cost}" for name, cost in costs.items()), sep=" | ", flush=True)
+        print(
+            f"  {model} ({fit})",
+            *(f"{name} {cost}" for name, cost in costs.items()),
+            sep=" | ",
+            flush=True,
+        )
         shutil.rmtree(run)
 
 
@@ -85,7 +103,15 @@ if __name__ == "__main__":
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--functions", action="store_true")
-    parser.add_argument("--epochs", type=int, help="Without it, each model trains with its defaults.")
+    parser.add_argument(
+        "--epochs", type=int, help="Without it, each model trains with its defaults."
+    )
     given = parser.parse_args()
     for shape in given.shapes:
-        commands(given.reviews, shape, given.models, as_function if given.functions else as_command, given.epochs)
+        commands(
+            given.reviews,
+            shape,
+            given.models,
+            as_function if given.functions else as_command,
+            given.epochs,
+        )

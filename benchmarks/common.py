@@ -14,7 +14,9 @@ import raytrain
 
 # The folder of the real data sets, and one in which prepared and generated data is kept between runs.
 REAL = Path(os.environ.get("RAYTRAIN_BENCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
-CACHE = Path(os.environ.get("RAYTRAIN_BENCH_CACHE", Path(__file__).parents[1] / "data" / "benchmarks"))
+CACHE = Path(
+    os.environ.get("RAYTRAIN_BENCH_CACHE", Path(__file__).parents[1] / "data" / "benchmarks")
+)
 
 
 def prepared(name, files, **options):
@@ -36,7 +38,9 @@ def generated(count):
     file = CACHE / f"reviews-{count}.jsonl"
     if not file.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        synthetic.write(file.with_suffix(".partial"), count, synthetic.World.sized(count)).rename(file)
+        synthetic.write(file.with_suffix(".partial"), count, synthetic.World.sized(count)).rename(
+            file
+        )
     return file
 
 
@@ -72,7 +76,9 @@ def typical(action, repeats):
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    gigabytes: float  # The peak of the summed proportional set sizes of a process and all that it starts.
+    gigabytes: (
+        float  # The peak of the summed proportional set sizes of a process and all that it starts.
+    )
 
     def __str__(self):
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
@@ -83,11 +89,19 @@ def cost(*command):
     process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
     while True:
         with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-            if process.wait(min(3, 0.5 + (time.perf_counter() - start) / 4)):  # Each look costs the job a little.
+            if process.wait(
+                min(3, 0.5 + (time.perf_counter() - start) / 4)
+            ):  # Each look costs the job a little.
                 raise SystemExit(f"failed: {command}")
             return Cost(time.perf_counter() - start, peak / 1e9)
         with contextlib.suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
+            peak = max(
+                peak,
+                sum(
+                    each.memory_full_info().pss
+                    for each in [process, *process.children(recursive=True)]
+                ),
+            )
 
 
 def raytrain_cost(*arguments):

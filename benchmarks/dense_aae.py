@@ -9,7 +9,9 @@ class DenseAaeRs:
 
     def __init__(self, model):
         shard, self.model, self.config = model.shard, model, model.config
-        self.w = {name: value.detach().clone().requires_grad_() for name, value in model.weights.items()}
+        self.w = {
+            name: value.detach().clone().requires_grad_() for name, value in model.weights.items()
+        }
         low, high = shard.catalogue.scale
         self.stars = 1 + 4 * (shard.rating - low) / (high - low)
         self.ratings = torch.zeros(shard.n_users, shard.catalogue.n_items)
@@ -26,7 +28,9 @@ class DenseAaeRs:
         return x @ self.w[f"{name}.weight"].T + self.w[f"{name}.bias"]
 
     def encode(self, name, x):
-        return sigmoid(x @ self.w[f"{name}.encoder"] + self.w[f"{name}.bias"])  # Equations 1, 3 and 4.
+        return sigmoid(
+            x @ self.w[f"{name}.encoder"] + self.w[f"{name}.bias"]
+        )  # Equations 1, 3 and 4.
 
     def decode(self, name, code):
         decoder = self.w[f"{name}.decoder"]
@@ -34,7 +38,9 @@ class DenseAaeRs:
 
     def adversarial(self, real, fake):  # Equation 7.
         def d(x):
-            return sigmoid(self.linear("discriminator.2", sigmoid(self.linear("discriminator.1", x))))
+            return sigmoid(
+                self.linear("discriminator.2", sigmoid(self.linear("discriminator.1", x)))
+            )
 
         return (d(real).log() + (1 - d(fake)).log()).mean()
 
@@ -49,7 +55,11 @@ class DenseAaeRs:
     def step(self, step, noise):
         c, s, rows = self.config, self.bags[id(step)], step.batch.rows
         u, j, size = step.batch.reviews.user, step.batch.reviews.item, len(rows)
-        f, g, h = self.encode("user", self.ratings), self.encode("item", self.ratings.T), self.encode("review", s)
+        f, g, h = (
+            self.encode("user", self.ratings),
+            self.encode("item", self.ratings.T),
+            self.encode("review", s),
+        )
         relation, losses = f[u] * g[j], {}
 
         def pull(h, relation):  # Equation 10.
@@ -60,23 +70,39 @@ class DenseAaeRs:
 
         if c.discriminator:
             losses["adversarial"] = self.adversarial(relation.detach() + noise, h.detach())
-            self.descend(-c.lambda1 * losses["adversarial"], "discriminator", c.discriminator_rate)  # Equation 14.
+            self.descend(
+                -c.lambda1 * losses["adversarial"], "discriminator", c.discriminator_rate
+            )  # Equation 14.
 
-        losses["review_reconstruction"] = ((s - self.decode("review", h)) * s).square().sum() / (2 * size)  # 2.
+        losses["review_reconstruction"] = ((s - self.decode("review", h)) * s).square().sum() / (
+            2 * size
+        )  # 2.
         losses["pull"] = pull(h, relation.detach())
-        loss = fooling(relation.detach(), h) + c.lambda3 * losses["review_reconstruction"] + c.lambda4 * losses["pull"]
+        loss = (
+            fooling(relation.detach(), h)
+            + c.lambda3 * losses["review_reconstruction"]
+            + c.lambda4 * losses["pull"]
+        )
         self.descend(loss, "review", c.learning_rate)  # Equation 15.
 
         x, in_batch = self.ratings, torch.zeros_like(self.ratings)
         in_batch[u, j] = (len(self.stars) / size) ** 0.5  # All ones when the batch is everything.
-        missed = ((x - self.decode("user", f)) * x * in_batch), ((x - self.decode("item", g).T) * x * in_batch)
+        missed = (
+            ((x - self.decode("user", f)) * x * in_batch),
+            ((x - self.decode("item", g).T) * x * in_batch),
+        )
         losses["user_reconstruction"] = missed[0].square().sum() / (2 * self.n_users)  # Equation 5.
         losses["item_reconstruction"] = missed[1].square().sum() / (2 * self.n_items)  # Equation 6.
-        rated = self.stars.mean() + self.linear("head.2", sigmoid(self.linear("head.1", relation)))[:, 0]  # 11, 12.
+        rated = (
+            self.stars.mean()
+            + self.linear("head.2", sigmoid(self.linear("head.1", relation)))[:, 0]
+        )  # 11, 12.
         losses["prediction"] = (self.stars[rows] - rated).square().mean()  # Equation 13.
         with torch.no_grad():
             h = self.encode("review", s)
-        loss = fooling(relation, h) + c.lambda4 * pull(h, relation) + c.lambda5 * losses["prediction"]
+        loss = (
+            fooling(relation, h) + c.lambda4 * pull(h, relation) + c.lambda5 * losses["prediction"]
+        )
         loss = loss + c.lambda3 * (losses["user_reconstruction"] + losses["item_reconstruction"])
         self.descend(loss, ("user", "item", "head"), c.learning_rate)  # Equations 16 and 17.
         return losses

@@ -15,15 +15,25 @@ def experiment(config, data):
     if not out.exists():
         raytrain.tune(config, data, out)
     found = finalists(Place.of(out))
-    variants, labels = (list(dict.fromkeys(getattr(f, name) for f in found)) for name in ("variant", "label"))
+    variants, labels = (
+        list(dict.fromkeys(getattr(f, name) for f in found)) for name in ("variant", "label")
+    )
     marks = {"better": " +", "worse": " -", "within noise": ""}
     cells = {
-        (f.label, f.variant): f"{f.rmse.value:.4f}{marks[f.against_first.verdict] if f.against_first else ''}"
+        (
+            f.label,
+            f.variant,
+        ): f"{f.rmse.value:.4f}{marks[f.against_first.verdict] if f.against_first else ''}"
         for f in found
     }
-    lines = [[label, *(cells.get((label, variant), "diverged") for variant in variants)] for label in labels]
+    lines = [
+        [label, *(cells.get((label, variant), "diverged") for variant in variants)]
+        for label in labels
+    ]
     table(
-        f"{config} on {data.name}; + and - mark what is better or worse than the first row", ["Model", *variants], lines
+        f"{config} on {data.name}; + and - mark what is better or worse than the first row",
+        ["Model", *variants],
+        lines,
     )
 
 

@@ -9,8 +9,12 @@ CMFREC_PENALTIES = (10, 15, 25, 40, 60, 100)
 
 def rows_of(data):
     """The rows to fit, of both domains, and the test rows. Ids become numbers, with unknown ones past the end."""
-    rows = pd.read_parquet(data / "reviews").sort_values("split", key=lambda split: split == "test", kind="stable")
-    rows = rows.assign(u=pd.factorize(rows.user)[0], i=pd.factorize(rows.domain + "/" + rows.item)[0])
+    rows = pd.read_parquet(data / "reviews").sort_values(
+        "split", key=lambda split: split == "test", kind="stable"
+    )
+    rows = rows.assign(
+        u=pd.factorize(rows.user)[0], i=pd.factorize(rows.domain + "/" + rows.item)[0]
+    )
     return rows[rows.split != "test"], rows[rows.split == "test"]
 
 
@@ -32,7 +36,13 @@ def myfm(fitted, test, rank):
         return [RelationBlock(rows[side].to_numpy(), table) for side, table in sides.items()]
 
     model = MyFMOrderedProbit(rank=rank, random_seed=0)
-    model.fit(None, level, X_rel=blocks(fitted), n_iter=200, group_shapes=[n_users, n_items, n_items, n_users])
+    model.fit(
+        None,
+        level,
+        X_rel=blocks(fitted),
+        n_iter=200,
+        group_shapes=[n_users, n_items, n_items, n_users],
+    )
     return model.predict_proba(None, blocks(test)) @ levels
 
 
@@ -41,7 +51,9 @@ def cmfrec(fitted, test, penalty, sweeps=10):
     from cmfrec import CMF
 
     means = fitted.groupby("domain").rating.mean()
-    ratings = sparse.coo_matrix(((fitted.rating - fitted.domain.map(means)).to_numpy(np.float32), (fitted.u, fitted.i)))
+    ratings = sparse.coo_matrix(
+        ((fitted.rating - fitted.domain.map(means)).to_numpy(np.float32), (fitted.u, fitted.i))
+    )
     model = CMF(
         k=8,
         lambda_=np.array([5.0, 5.0, *[penalty] * 4]),
@@ -55,7 +67,12 @@ def cmfrec(fitted, test, penalty, sweeps=10):
         return np.concatenate([table, np.zeros_like(table[:1])])[np.minimum(index, len(table))]
 
     biases = rows(model.user_bias_, test.u) + rows(model.item_bias_, test.i)
-    return means["target"] + model.glob_mean_ + biases + (rows(model.A_, test.u) * rows(model.B_, test.i)).sum(1)
+    return (
+        means["target"]
+        + model.glob_mean_
+        + biases
+        + (rows(model.A_, test.u) * rows(model.B_, test.i)).sum(1)
+    )
 
 
 def cornac_hft(fitted, test, texts, rounds):
@@ -67,13 +84,23 @@ def cornac_hft(fitted, test, texts, rounds):
     rows = Dataset.from_uir(list(zip(fitted.u, fitted.i, fitted.rating, strict=True)), seed=0)
     documents = fitted.merge(texts).fillna({"text": ""}).groupby("i").text.agg(" ".join)
     words = TextModality(
-        documents.tolist(), documents.index.tolist(), BaseTokenizer(stop_words="english"), max_vocab=10_000
+        documents.tolist(),
+        documents.index.tolist(),
+        BaseTokenizer(stop_words="english"),
+        max_vocab=10_000,
     )
     rows.add_modalities(item_text=words.build(id_map=rows.iid_map))
 
     def run():
         model = HFT(
-            k=8, max_iter=rounds, grad_iter=50, vocab_size=10_000, l2_reg=10.0, lambda_text=0.1, verbose=False, seed=0
+            k=8,
+            max_iter=rounds,
+            grad_iter=50,
+            vocab_size=10_000,
+            l2_reg=10.0,
+            lambda_text=0.1,
+            verbose=False,
+            seed=0,
         )
         model.fit(rows)
         u, i = (

@@ -16,7 +16,9 @@ def with_pandas(file: Path, out: Path) -> None:
 
     with pd.read_json(file, lines=True, dtype=False, chunksize=100_000) as chunks:
         rows = pd.concat(chunks, ignore_index=True)
-    rows = rows.sort_values("unixReviewTime", kind="stable").drop_duplicates(["reviewerID", "asin"], keep="last")
+    rows = rows.sort_values("unixReviewTime", kind="stable").drop_duplicates(
+        ["reviewerID", "asin"], keep="last"
+    )
     rows["split"] = np.digitize(np.random.default_rng(0).random(len(rows)), [0.72, 0.8])
     rows["user"], rows["item"] = pd.factorize(rows["reviewerID"])[0], pd.factorize(rows["asin"])[0]
     vectorizer = CountVectorizer(stop_words="english", max_features=10_000, dtype=np.uint8)
@@ -41,7 +43,9 @@ def against_pandas() -> None:
             raytrain_cost("prepare", cached(file), "--aspects", kind, "--out", f"{out}/{kind}")
             for kind in ("off", "mined")
         )
-    print(f"  {file.stat().st_size / 1e9:.2f} GB. pandas: {peer}. Without aspects: {plain}. With: {mined}")
+    print(
+        f"  {file.stat().st_size / 1e9:.2f} GB. pandas: {peer}. Without aspects: {plain}. With: {mined}"
+    )
     show("prepare without aspects", plain.seconds, peer.seconds, 3, "pandas and CountVectorizer")
     print(f"  aspects take {mined.seconds / plain.seconds:.2f}x the time (target: at most 2x)")
 

@@ -30,9 +30,13 @@ def products(device="cpu", count=500_000):
 
     source, target = (torch.ones(1 << 27, device=device) for _ in range(2))
     bandwidth = 2 * source.nbytes / typical(finished(lambda: target.copy_(source)), 5)
-    print(f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}: a copy moves {bandwidth / 1e9:.0f} GB/s")
+    print(
+        f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}: a copy moves {bandwidth / 1e9:.0f} GB/s"
+    )
     with tempfile.TemporaryDirectory() as folder:
-        data = raytrain.prepare(synthetic.reviews(count, synthetic.World.sized(count)), f"{folder}/data").path
+        data = raytrain.prepare(
+            synthetic.reviews(count, synthetic.World.sized(count)), f"{folder}/data"
+        ).path
         for name in ("aae-rs", "rb-jtf"):
             model, spent = model_of(name, data, device=device), Counter()
             epoch, matrix = finished(lambda model=model: model.epoch(1)), model.shard.matrix
@@ -42,20 +46,33 @@ def products(device="cpu", count=500_000):
                 def call(*arguments, **options):
                     finished(lambda: None)()
                     took, result = timed(finished(lambda: function(*arguments, **options)))
-                    spent.update(seconds=took, numbers=entries(arguments) * arguments[table].shape[1])
+                    spent.update(
+                        seconds=took, numbers=entries(arguments) * arguments[table].shape[1]
+                    )
                     return result
 
                 return call
 
             with (
-                patch.object(torch, "embedding_bag", counted(torch.embedding_bag, 0, lambda a: len(a[1]))),
                 patch.object(
-                    torch.sparse, "sampled_addmm", counted(torch.sparse.sampled_addmm, 1, lambda a: a[0]._nnz())
+                    torch, "embedding_bag", counted(torch.embedding_bag, 0, lambda a: len(a[1]))
+                ),
+                patch.object(
+                    torch.sparse,
+                    "sampled_addmm",
+                    counted(torch.sparse.sampled_addmm, 1, lambda a: a[0]._nnz()),
                 ),
             ):
                 watched, _ = timed(epoch)
-            table, bare = torch.ones(matrix.pattern.width, 20, device=device), Sparse(matrix.pattern)
-            best = 20 * len(model.shard) / typical(finished(lambda bare=bare, table=table: bare @ table), 9)
+            table, bare = (
+                torch.ones(matrix.pattern.width, 20, device=device),
+                Sparse(matrix.pattern),
+            )
+            best = (
+                20
+                * len(model.shard)
+                / typical(finished(lambda bare=bare, table=table: bare @ table), 9)
+            )
             rate = spent["numbers"] / spent["seconds"]
             print(
                 f"{name}: {len(model.shard) / seconds / 1e6:.2f}M reviews/s. Sparse products take "

@@ -26,7 +26,9 @@ def ours(model, data, test, **settings):
         torch.from_numpy(pd.Index(known).get_indexer(ids))
         for known, ids in ((fit.shard.user_ids.to_pylist(), test.user), (items, test.item))
     )
-    return seconds, predict(fit.model_class, fit.config, weights, users, items, fit.shard.catalogue.scale).numpy()
+    return seconds, predict(
+        fit.model_class, fit.config, weights, users, items, fit.shard.catalogue.scale
+    ).numpy()
 
 
 def race(model, name, peer, run_peer, target, choices=()):
@@ -46,7 +48,10 @@ def race(model, name, peer, run_peer, target, choices=()):
         for epochs in (1, 2, 3, 5, 8, 12, 20, 40):
             seconds, predictions = ours(model, data, test, epochs=epochs, **settings)
             if rmse(predictions, fitted, test) <= goal:
-                return seconds, f"{model} on {name}, {epochs} epoch(s) to the same RMSE with {settings or 'defaults'}"
+                return (
+                    seconds,
+                    f"{model} on {name}, {epochs} epoch(s) to the same RMSE with {settings or 'defaults'}",
+                )
         return math.inf, f"{model} on {name} does not reach the same RMSE"
 
     for seconds, what in [reach({}), *sorted(map(reach, choices))[:1]]:
@@ -67,13 +72,28 @@ def against_cmfrec():
     """cmfrec gets the best of six penalties, and so may we. It runs for its default of ten sweeps, then for two."""
     for name, sweeps in product(("toys", "films"), (10, 2)):
         peer = best_of(partial(peers.cmfrec, sweeps=sweeps), peers.CMFREC_PENALTIES)
-        race("mf", name, f"{sweeps} sweeps of cmfrec", peer, 2, [{"penalty": p} for p in peers.CMFREC_PENALTIES])
+        race(
+            "mf",
+            name,
+            f"{sweeps} sweeps of cmfrec",
+            peer,
+            2,
+            [{"penalty": p} for p in peers.CMFREC_PENALTIES],
+        )
 
 
 def against_cornac():
     for name in ("instruments", "films"):
-        texts = pd.read_parquet(REAL / "bench" / f"{name}.parquet", columns=["user", "item", "text"])
-        race("hft", name, "Cornac's HFT", lambda *rows, texts=texts: timed(peers.cornac_hft(*rows, texts, 10)), 20)
+        texts = pd.read_parquet(
+            REAL / "bench" / f"{name}.parquet", columns=["user", "item", "text"]
+        )
+        race(
+            "hft",
+            name,
+            "Cornac's HFT",
+            lambda *rows, texts=texts: timed(peers.cornac_hft(*rows, texts, 10)),
+            20,
+        )
 
 
 def against_myfm():

@@ -54,9 +54,20 @@ def workers():
         with tempfile.TemporaryDirectory() as out:
             seconds = []
             for count in (1, 2):
-                options = "--workers", count, "--cpus-per-worker", 1, "--set", "epochs=12", "--set", "final_epochs=0"
+                options = (
+                    "--workers",
+                    count,
+                    "--cpus-per-worker",
+                    1,
+                    "--set",
+                    "epochs=12",
+                    "--set",
+                    "final_epochs=0",
+                )
                 raytrain_cost("train", model, data, "--out", f"{out}/{count}", *options)
-                seconds.append(pd.read_parquet(f"{out}/{count}/history.parquet").seconds[1:].median())
+                seconds.append(
+                    pd.read_parquet(f"{out}/{count}/history.parquet").seconds[1:].median()
+                )
         show(f"{model} epoch on two workers, 2M reviews", seconds[1], seconds[0], 1.7, "one worker")
 
 
@@ -69,8 +80,13 @@ def small_jobs():
     with tempfile.TemporaryDirectory() as out:
         commands = {
             "--help": (["--help"], 0.5),
-            "train aae-rs on instruments": (["train", "aae-rs", real("instruments"), "--out", f"{out}/run"], 10),
+            "train aae-rs on instruments": (
+                ["train", "aae-rs", real("instruments"), "--out", f"{out}/run"],
+                10,
+            ),
             "demo": (["demo"], 60),
         }
         for name, (arguments, limit) in commands.items():
-            print(f"{name}: {raytrain_cost(*arguments).seconds:.2f} s (target {limit} s)", flush=True)
+            print(
+                f"{name}: {raytrain_cost(*arguments).seconds:.2f} s (target {limit} s)", flush=True
+            )

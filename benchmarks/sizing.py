@@ -18,10 +18,28 @@ if __name__ == "__main__":
     lines = []
     for dump, (reviews, users, items) in DUMPS.items():
         rows = reviews * FITTED
-        counts = {"reviews": rows, "users": users, "items": items, "words": rows * WORDS, "mentions": rows * MENTIONS}
+        counts = {
+            "reviews": rows,
+            "users": users,
+            "items": items,
+            "words": rows * WORDS,
+            "mentions": rows * MENTIONS,
+        }
         for model in ("aae-rs", "rb-jtf"):
             need = Need.of(model, configure(model), counts)
-            workers = [str(need.workers(gigabytes * 1e9) or "no fit") for gigabytes in (24, 80, 256)]
-            lines.append([dump, model, f"{need.replicated / 1e9:.1f}", f"{need.sharded / 1e9:.0f}", *workers])
-    header = ["Dump", "Model", "GB on each worker", "GB shared out", "Workers of 24 GB", "of 80 GB", "of 256 GB"]
+            workers = [
+                str(need.workers(gigabytes * 1e9) or "no fit") for gigabytes in (24, 80, 256)
+            ]
+            lines.append(
+                [dump, model, f"{need.replicated / 1e9:.1f}", f"{need.sharded / 1e9:.0f}", *workers]
+            )
+    header = [
+        "Dump",
+        "Model",
+        "GB on each worker",
+        "GB shared out",
+        "Workers of 24 GB",
+        "of 80 GB",
+        "of 256 GB",
+    ]
     table("Estimated memory", header, lines)

@@ -14,13 +14,20 @@ ONE_THREAD = {
     "products": ("products",),
     "rivals": ("against_cmfrec", "against_cornac", "against_myfm"),
 }
-ALL_CORES = {"prepare": ("against_pandas",), "scaling": ("small_jobs", "trials", "workers", "ten_million")}
+ALL_CORES = {
+    "prepare": ("against_pandas",),
+    "scaling": ("small_jobs", "trials", "workers", "ten_million"),
+}
 
 if __name__ == "__main__":
     homes = {name: module for module, names in (ONE_THREAD | ALL_CORES).items() for name in names}
     if unknown := set(sys.argv[1:]) - set(homes):
         sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(homes)}")
     for name in sys.argv[1:] or homes:
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") if homes[name] in ONE_THREAD else {}
+        threads = (
+            dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+            if homes[name] in ONE_THREAD
+            else {}
+        )
         program = f"from benchmarks.{homes[name]} import {name}; {name}()"
         subprocess.run([sys.executable, "-c", program], env=os.environ | threads, check=True)

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 # Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each temporary array's pages
 # back to the system and faults them in again, which nearly doubles the time of a small model's epoch.
 bytes(31 << 20)
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages for the larger ones.
+os.environ.setdefault(
+    "THP_MEM_ALLOC_ENABLE", "1"
+)  # torch then asks for huge pages for the larger ones.
 
 _HOMES = {
     "defaults": "models.registry",

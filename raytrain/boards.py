@@ -16,7 +16,11 @@ def write_curves(folder: Place, epochs: Sequence[Mapping[str, float]]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         writer = EventsWriter(f"{scratch}/events")
         for number, measured in enumerate(epochs, 1):
-            values = [{"tag": name, "simple_value": value} for name, value in measured.items() if name != "epoch"]
+            values = [
+                {"tag": name, "simple_value": value}
+                for name, value in measured.items()
+                if name != "epoch"
+            ]
             writer.write_event(Event(wall_time=time.time(), step=number, summary={"value": values}))
         writer.close()
         (folder / "events.out.tfevents.0").write_bytes(next(Path(scratch).iterdir()).read_bytes())

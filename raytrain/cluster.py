@@ -28,7 +28,9 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name: listen on loopback, and look up no route.
     "RAY_AUTH_MODE": "token",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One process fewer to start; nobody preempts this machine.
-    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Otherwise Ray leaves a token in the user's home, and says so.
+    "RAY_AUTH_TOKEN": secrets.token_hex(
+        32
+    ),  # Otherwise Ray leaves a token in the user's home, and says so.
 }
 _FOR_WORKERS = (
     *_QUIET,
@@ -94,7 +96,9 @@ def _start_private(cpus: int | None) -> None:
     # neither it, the autoscaler nor the relay of logs, and starts sooner without them. The constant covers a `ray`
     # imported earlier.
     with (
-        patch.object(node.Node, "start_api_server", lambda self, **_: setattr(self, "_webui_url", "")),
+        patch.object(
+            node.Node, "start_api_server", lambda self, **_: setattr(self, "_webui_url", "")
+        ),
         patch.object(node.Node, "start_monitor"),
         patch.object(node.Node, "start_log_monitor"),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -119,8 +123,15 @@ def _join(address: str) -> None:
         )
     variables = {name: os.environ[name] for name in _FOR_WORKERS if name in os.environ}
     try:
-        with patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):  # A submitted job may set the same variables.
-            ray.init(address, runtime_env={"env_vars": variables}, logging_level=logging.ERROR, log_to_driver=False)
+        with patch.dict(
+            os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"
+        ):  # A submitted job may set the same variables.
+            ray.init(
+                address,
+                runtime_env={"env_vars": variables},
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
     except (ConnectionError, ValueError, RuntimeError, RayError) as error:
         raise RaytrainError(f"cannot join the Ray cluster at {address}: {error}") from None
 
@@ -145,13 +156,25 @@ def _node_types(session: str) -> list[tuple[dict[str, float], int]]:
         import yaml
 
         for process in psutil.process_iter(["cmdline"]):
-            options = dict(word.split("=", 1) for word in process.info["cmdline"] or () if "=" in word)
+            options = dict(
+                word.split("=", 1) for word in process.info["cmdline"] or () if "=" in word
+            )
             if "--autoscaling-config" in options and session in options.get("--logs-dir", ""):
-                return yaml.safe_load(Path(options["--autoscaling-config"]).expanduser().read_text())
+                return yaml.safe_load(
+                    Path(options["--autoscaling-config"]).expanduser().read_text()
+                )
         return None
 
-    head = next(node for node in ray.nodes() if node["Alive"] and "node:__internal_head__" in node["Resources"])
-    config = read() if head["NodeID"] == ray.get_runtime_context().get_node_id() else _call_on(head, read)
+    head = next(
+        node
+        for node in ray.nodes()
+        if node["Alive"] and "node:__internal_head__" in node["Resources"]
+    )
+    config = (
+        read()
+        if head["NodeID"] == ray.get_runtime_context().get_node_id()
+        else _call_on(head, read)
+    )
     if not config:
         return []
     most = config["max_workers"]
@@ -177,16 +200,30 @@ def require_shared(*places: Place) -> None:
                 for node in others:
                     if _size_on(node, path) != size:
                         address = node["NodeManagerAddress"]
-                        raise RaytrainError(f"{place} is not visible on the cluster's node {address}; {remedy}")
-        elif (node_types()[1:] or "CPU" not in ray.cluster_resources()) and not _on_network_filesystem(place):
-            raise RaytrainError(f"{place} will not be visible on the nodes that the cluster starts; {remedy}")
+                        raise RaytrainError(
+                            f"{place} is not visible on the cluster's node {address}; {remedy}"
+                        )
+        elif (
+            node_types()[1:] or "CPU" not in ray.cluster_resources()
+        ) and not _on_network_filesystem(place):
+            raise RaytrainError(
+                f"{place} will not be visible on the nodes that the cluster starts; {remedy}"
+            )
 
 
 def _on_network_filesystem(place: Place) -> bool:
     import psutil
 
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if Path(place.path).is_relative_to(mount.mountpoint)]
-    return bool(max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype.startswith(_NETWORK_FILESYSTEMS))
+    mounts = [
+        mount
+        for mount in psutil.disk_partitions(all=True)
+        if Path(place.path).is_relative_to(mount.mountpoint)
+    ]
+    return bool(
+        max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype.startswith(
+            _NETWORK_FILESYSTEMS
+        )
+    )
 
 
 @contextmanager
@@ -197,7 +234,10 @@ def _evidence(place: Place) -> Iterator[tuple[str, int]]:
         found = path if path.is_file() else next(file for file in path.rglob("*") if file.is_file())
         yield str(found), found.stat().st_size
         return
-    marker = next(folder for folder in (path, *path.parents) if folder.is_dir()) / f".raytrain-{secrets.token_hex(8)}"
+    marker = (
+        next(folder for folder in (path, *path.parents) if folder.is_dir())
+        / f".raytrain-{secrets.token_hex(8)}"
+    )
     marker.touch()
     try:
         yield str(marker), 0
@@ -213,10 +253,14 @@ def _call_on(node: dict[str, Any], function: Callable[[], T]) -> T:
     import ray
     from ray.exceptions import RayError
 
-    task = ray.remote(function).options(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]})
+    task = ray.remote(function).options(
+        num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]}
+    )
     try:
         result: T = ray.get(task.remote(), timeout=_ANSWER_SECONDS)
     except RayError as error:
         cause = str(error).strip().splitlines()[-1]
-        raise RaytrainError(f"the cluster's node {node['NodeManagerAddress']} did not answer: {cause}") from None
+        raise RaytrainError(
+            f"the cluster's node {node['NodeManagerAddress']} did not answer: {cause}"
+        ) from None
     return result

@@ -14,13 +14,17 @@ from raytrain.models.shard import COLUMNS, Catalogue, Shard
 from raytrain.storage import Place, PlaceLike
 
 
-def read_catalogue(folder: Place, manifest: dict[str, Any], items: pa.Table, device: torch.device) -> Catalogue:
+def read_catalogue(
+    folder: Place, manifest: dict[str, Any], items: pa.Table, device: torch.device
+) -> Catalogue:
     """From DATA or from a RUN, which keeps a copy of these files."""
     aspects = (folder / "lexicon" / "aspects.parquet").read_parquet(["domain", "similarity"])
     similarity = torch.tensor(aspects["similarity"].to_pylist(), device=device)
     return Catalogue(
         item_keys=np.append(items["key"].to_numpy(), np.uint64(0)),
-        item_domain=torch.tensor(np.append(items["domain"].to_numpy(), 0), dtype=torch.int32, device=device),
+        item_domain=torch.tensor(
+            np.append(items["domain"].to_numpy(), 0), dtype=torch.int32, device=device
+        ),
         scales=[(float(low), float(high)) for low, high in manifest["scales"]],
         n_words=manifest["n_words"],
         aspect_domain=torch.tensor(aspects["domain"].to_numpy(), dtype=torch.int32, device=device),
@@ -64,7 +68,9 @@ class Data:
         weights = [bucket["reviews"] + bucket["words"] / 50 for bucket in self.buckets]
         shares: list[list[int]] = [[] for _ in range(workers)]
         for bucket in sorted(range(len(weights)), key=lambda b: -weights[b]):
-            min(shares, key=lambda share: (sum(weights[b] for b in share), len(share))).append(bucket)
+            min(shares, key=lambda share: (sum(weights[b] for b in share), len(share))).append(
+                bucket
+            )
         return [sorted(share) for share in shares]
 
     def _folders(self, usual: Place) -> list[Place]:
@@ -79,9 +85,14 @@ class Data:
         """For each of a bucket's `users`, the known items of their rows that are held out for testing."""
         with (self.place / HELD_OUT / f"{bucket_name(bucket)}.arrow").open() as stream:
             held = pa.ipc.open_file(stream).read_all()
-        rows, items = pc.index_in(held["user"], users).fill_null(-1).to_numpy(), held["item"].to_numpy()
+        rows, items = (
+            pc.index_in(held["user"], users).fill_null(-1).to_numpy(),
+            held["item"].to_numpy(),
+        )
         kept = (rows >= 0) & (items < self.manifest["n_items"]) & (not self.all_rows)
-        offsets = np.searchsorted(rows[kept], np.arange(len(users) + 1))  # Both are in order of the users' keys.
+        offsets = np.searchsorted(
+            rows[kept], np.arange(len(users) + 1)
+        )  # Both are in order of the users' keys.
         return pa.LargeListArray.from_arrays(offsets, items[kept])
 
     def shard(self, buckets: Sequence[int], lists: Sequence[str], device: torch.device) -> Shard:
@@ -91,9 +102,14 @@ class Data:
 
         def bucket(number: int) -> pa.Table:
             table = pa.concat_tables(
-                read(folder / f"{bucket_name(number)}.arrow") for folder in self._folders(self.place / "shards")
+                read(folder / f"{bucket_name(number)}.arrow")
+                for folder in self._folders(self.place / "shards")
             )
-            return table.sort_by([("user_key", "ascending"), ("item", "ascending")]) if self.all_rows else table
+            return (
+                table.sort_by([("user_key", "ascending"), ("item", "ascending")])
+                if self.all_rows
+                else table
+            )
 
         catalogue = read_catalogue(self.place, self.manifest, self.items(["key", "domain"]), device)
         return Shard.of(pa.concat_tables(map(bucket, buckets)), catalogue)

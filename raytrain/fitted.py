@@ -31,7 +31,9 @@ def load(run: PlaceLike) -> "Fitted":
     """Open a RUN."""
     place = Place.of(run)
     manifest = read_manifest(place, "run")
-    weights = read_weights(place / "weights", list(range(manifest["buckets"])), manifest["checksums"])
+    weights = read_weights(
+        place / "weights", list(range(manifest["buckets"])), manifest["checksums"]
+    )
     return Fitted(place, manifest, weights)
 
 
@@ -47,7 +49,9 @@ class Fitted:
 
     def __fspath__(self) -> str:
         if self.newcomers is not None:
-            raise RaytrainError("a model with new users' reviews has no folder; call its own predict or recommend")
+            raise RaytrainError(
+                "a model with new users' reviews has no folder; call its own predict or recommend"
+            )
         return str(self.place)
 
     @property
@@ -68,11 +72,16 @@ class Fitted:
         return not self.manifest["all_rows"] and len(self.by_bucket("test", ["rating"])) > 0
 
     def by_bucket(self, folder: str, columns: list[str]) -> pa.Table:
-        files = (self.place / folder / f"{bucket_name(bucket)}.parquet" for bucket in range(self.manifest["buckets"]))
+        files = (
+            self.place / folder / f"{bucket_name(bucket)}.parquet"
+            for bucket in range(self.manifest["buckets"])
+        )
         return pa.concat_tables(file.read_parquet(columns) for file in files)
 
     def _user_column(self, name: str) -> pa.Array:
-        return (self.by_bucket("users", [name]) if self.newcomers is None else self.newcomers)[name].combine_chunks()
+        return (self.by_bucket("users", [name]) if self.newcomers is None else self.newcomers)[
+            name
+        ].combine_chunks()
 
     @cached_property
     def users(self) -> pa.Array:
@@ -99,11 +108,18 @@ class Fitted:
         return _rows(ids, self.users)
 
     def item_rows(self, ids: pa.Array | pa.ChunkedArray, domain: int = TARGET) -> Tensor:
-        return _rows(ids, pc.if_else(pc.equal(self.items["domain"], domain), self.items["item"], None))
+        return _rows(
+            ids, pc.if_else(pc.equal(self.items["domain"], domain), self.items["item"], None)
+        )
 
     def knows(self, users: Tensor) -> Tensor:
         """Whether the model has read any review by each of these rows' users."""
-        return self.weights["counts/reviews" if self.model.uses_auxiliary else "counts/target_reviews"][users] > 0
+        return (
+            self.weights[
+                "counts/reviews" if self.model.uses_auxiliary else "counts/target_reviews"
+            ][users]
+            > 0
+        )
 
     @cached_property
     def own_weights(self) -> Weights:
@@ -112,7 +128,9 @@ class Fitted:
     def score(self, users: Tensor, items: Tensor) -> Tensor:
         return predict(self.model, self.config, self.own_weights, users, items, self.scale)
 
-    def predict(self, pairs: "Input", *, columns: Mapping[str, str] | None = None) -> "pd.DataFrame":
+    def predict(
+        self, pairs: "Input", *, columns: Mapping[str, str] | None = None
+    ) -> "pd.DataFrame":
         """A rating for each (user, item) of a file or a table, in its order, and whether each id was known."""
         from raytrain.formats import read_pairs
 
@@ -120,8 +138,15 @@ class Fitted:
 
     def predict_table(self, pairs: pa.Table) -> pa.Table:
         users, items = self.user_rows(pairs["user"]), self.item_rows(pairs["item"])
-        found = {"prediction": self.score(users, items), "user_known": self.knows(users), "item_known": items >= 0}
-        return pa.table({"user": pairs["user"], "item": pairs["item"]} | {k: v.numpy() for k, v in found.items()})
+        found = {
+            "prediction": self.score(users, items),
+            "user_known": self.knows(users),
+            "item_known": items >= 0,
+        }
+        return pa.table(
+            {"user": pairs["user"], "item": pairs["item"]}
+            | {k: v.numpy() for k, v in found.items()}
+        )
 
     def recommend(
         self, user: str | int | None = None, *, top: int = 10, popularity: float | None = None
@@ -138,11 +163,17 @@ class Fitted:
             raise RaytrainError("give one user at a time, or none for everyone")
         rows = self.user_rows(one_id(user))
         if rows[0] < 0:
-            raise RaytrainError(f"{self.place} has no user {str(user)!r}; for a new user, pass their --reviews")
+            raise RaytrainError(
+                f"{self.place} has no user {str(user)!r}; for a new user, pass their --reviews"
+            )
         return rows
 
     def with_reviews(
-        self, reviews: "Inputs", *, domain: str | None = None, columns: Mapping[str, str] | None = None
+        self,
+        reviews: "Inputs",
+        *,
+        domain: str | None = None,
+        columns: Mapping[str, str] | None = None,
     ) -> "Fitted":
         """The same model for the authors of `reviews`, in place of the users that it was trained on."""
         from raytrain.serving.newcomers import fold_in
@@ -164,7 +195,9 @@ class Fitted:
 
 
 def one_id(given: str | int) -> pa.Array:
-    return pa.array([str(given).encode(errors="replace").decode()])  # A shell may pass bytes that aren't text.
+    return pa.array(
+        [str(given).encode(errors="replace").decode()]
+    )  # A shell may pass bytes that aren't text.
 
 
 def _rows(ids: pa.Array | pa.ChunkedArray, known: pa.Array | pa.ChunkedArray) -> Tensor:

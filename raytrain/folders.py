@@ -24,7 +24,9 @@ MADE_BY: dict[Kind, str] = {"data": "prepare", "run": "train", "sweep": "tune"}
 MANIFEST = "manifest.json"
 HELD_OUT = "held-out"  # In DATA: the test rows' shards, and the items that only they have.
 _LOCK, _PUBLISHING, _WORK, _ATTEMPT = "lock", "publishing", "work-", "attempt-"
-_OURS = re.compile(rf"{_LOCK}|{_PUBLISHING}|({_WORK}|{_ATTEMPT})[0-9a-f]+")  # All that `<out>.partial` holds.
+_OURS = re.compile(
+    rf"{_LOCK}|{_PUBLISHING}|({_WORK}|{_ATTEMPT})[0-9a-f]+"
+)  # All that `<out>.partial` holds.
 
 
 def bucket_name(bucket: int) -> str:
@@ -63,17 +65,25 @@ def _read_manifest(folder: Place, kind: Kind) -> dict[str, Any]:
             problem = "is not finished"
         else:
             problem = f"has no readable {MANIFEST}" if folder.exists() else "does not exist"
-        raise RaytrainError(f"{folder} {problem}; this needs a folder made by `raytrain {MADE_BY[kind]}`")
+        raise RaytrainError(
+            f"{folder} {problem}; this needs a folder made by `raytrain {MADE_BY[kind]}`"
+        )
     manifest: dict[str, Any] = (folder / MANIFEST).read_json()
     if manifest["format"] > FORMATS[kind]:
-        raise RaytrainError(f"{folder} has format {manifest['format']}, from a newer raytrain; upgrade to open it")
+        raise RaytrainError(
+            f"{folder} has format {manifest['format']}, from a newer raytrain; upgrade to open it"
+        )
     return manifest
 
 
 def write_manifest(folder: Place, kind: Kind, content: dict[str, Any]) -> None:
     """Call this last: the manifest is what marks a folder as finished."""
-    software = {name: _version(name) for name in ("raytrain", "ray", "torch", "polars", "pyarrow", "numpy")}
-    (folder / MANIFEST).write_json({"raytrain": kind, "format": FORMATS[kind], "software": software, **content})
+    software = {
+        name: _version(name) for name in ("raytrain", "ray", "torch", "polars", "pyarrow", "numpy")
+    }
+    (folder / MANIFEST).write_json(
+        {"raytrain": kind, "format": FORMATS[kind], "software": software, **content}
+    )
 
 
 def _version(package: str) -> str | None:
@@ -107,12 +117,16 @@ def drafting(out: Place, kind: Kind, *, overwrite: bool, job: str | None = None)
     partial = _work_folder(out)
     attempt = partial / f"{_ATTEMPT}{secrets.token_hex(4)}"
     draft = Draft(
-        attempt / "result", partial / f"{_WORK}{fingerprint(job)}" if job else attempt / "work", attempt / "scratch"
+        attempt / "result",
+        partial / f"{_WORK}{fingerprint(job)}" if job else attempt / "work",
+        attempt / "scratch",
     )
     with explained(f"make {out}"):
         _refuse_to_replace(out, kind, overwrite)
         if not all(_OURS.fullmatch(child.name) for child in partial.children()):
-            raise RaytrainError(f"{partial} is in the way and is not raytrain's; move it, or choose another --out")
+            raise RaytrainError(
+                f"{partial} is in the way and is not raytrain's; move it, or choose another --out"
+            )
         try:
             with exclusive(partial / _LOCK, f"another raytrain command is writing {out}") as held:
                 _clear(out, draft.work, overwrite)
@@ -123,7 +137,9 @@ def drafting(out: Place, kind: Kind, *, overwrite: bool, job: str | None = None)
                     _refuse_to_replace(out, kind, overwrite)
                     _publish(draft.result, out, aside=attempt / "replaced")
                 finally:
-                    with suppress(OSError):  # The failure that brought us here is the one to report.
+                    with suppress(
+                        OSError
+                    ):  # The failure that brought us here is the one to report.
                         attempt.remove()
                 draft.work.remove()
         finally:
@@ -156,9 +172,13 @@ def _refuse_to_replace(out: Place, kind: Kind, overwrite: bool) -> None:
     if not out.exists() or (out.is_folder() and not contents()) or _half_published(out):
         return
     if kind_of(out) != kind:
-        raise RaytrainError(f"{out} exists and was not made by `raytrain {MADE_BY[kind]}`; choose another --out")
+        raise RaytrainError(
+            f"{out} exists and was not made by `raytrain {MADE_BY[kind]}`; choose another --out"
+        )
     if not overwrite:
-        raise RaytrainError(f"{out} already exists; choose another --out, or pass --overwrite to replace it")
+        raise RaytrainError(
+            f"{out} already exists; choose another --out, or pass --overwrite to replace it"
+        )
 
 
 def _publish(result: Place, out: Place, aside: Place) -> None:
@@ -182,7 +202,9 @@ def spare(out: Place, is_ours: Callable[[pa.NativeFile], bool], overwrite: bool)
         return
     with out.open() as file:
         if not is_ours(file):
-            raise RaytrainError(f"{out} exists and holds something else; choose another --out, or pass --overwrite")
+            raise RaytrainError(
+                f"{out} exists and holds something else; choose another --out, or pass --overwrite"
+            )
 
 
 def protect(out: Place, *inputs: object) -> None:
@@ -190,5 +212,9 @@ def protect(out: Place, *inputs: object) -> None:
     for given in inputs:
         if isinstance(given, list | tuple):
             protect(out, *given)
-        elif isinstance(given, str | os.PathLike | Place) and f"{Place.of(given)}/".startswith(f"{out}/"):
-            raise RaytrainError(f"writing {out} would destroy the input {Place.of(given)}; choose another --out")
+        elif isinstance(given, str | os.PathLike | Place) and f"{Place.of(given)}/".startswith(
+            f"{out}/"
+        ):
+            raise RaytrainError(
+                f"writing {out} would destroy the input {Place.of(given)}; choose another --out"
+            )

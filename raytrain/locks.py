@@ -85,6 +85,10 @@ def _claim(folder: Place, refusal: str) -> Place:
                 rival.remove()
             return claim
         claim.remove()
-        if any(first_seen.setdefault(rival, renewed) != renewed for rival, renewed in rivals.items()):
+        if any(
+            first_seen.setdefault(rival, renewed) != renewed for rival, renewed in rivals.items()
+        ):
             raise RaytrainError(refusal)
-        time.sleep(RENEWAL_SECONDS * random.uniform(0.25, 0.75))  # Unevenly, or two contenders could meet for ever.
+        time.sleep(
+            RENEWAL_SECONDS * random.uniform(0.25, 0.75)
+        )  # Unevenly, or two contenders could meet for ever.

@@ -19,6 +19,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 4)
     lines = [[cell(value) for value in row] for row in [header, *body]]
     widths = [max(len(line[k]) for line in lines) for k in range(len(header))]
     return "\n".join(
-        "  ".join(c.ljust(w) if flush else c.rjust(w) for c, w, flush in zip(line, widths, left, strict=True)).rstrip()
+        "  ".join(
+            c.ljust(w) if flush else c.rjust(w)
+            for c, w, flush in zip(line, widths, left, strict=True)
+        ).rstrip()
         for line in lines
     )

@@ -17,7 +17,15 @@ def say(message: str) -> None:
 def bar(title: str, total: int | None) -> Iterator[Callable[[int, str], None]]:
     """A progress bar on a terminal. Yields `update(completed, note)`."""
     note = TextColumn("{task.description}", markup=False)
-    columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), note
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+    columns = (
+        TextColumn(title, markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        note,
+    )
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as progress:
         task = progress.add_task("", total=total)
         yield lambda completed, text: progress.update(task, completed=completed, description=text)

@@ -28,7 +28,9 @@ _JOBS_A_TASK = 8
 class Runner:
     """Runs jobs on threads, which Arrow, Polars and NumPy keep busy. Results come in no promised order."""
 
-    def map(self, title: str, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    def map(
+        self, title: str, function: Callable[[Job], Result], jobs: Sequence[Job]
+    ) -> Iterator[Result]:
         return _counted(title, len(jobs), self._run(function, jobs, None, ()))
 
     def map_streams(
@@ -40,9 +42,13 @@ class Runner:
         streams: Sequence[Stream],
     ) -> Iterator[Result]:
         """As `map`, with further jobs that `unpack` draws from each stream, no faster than they are done."""
-        return _counted(title, None if streams else len(jobs), self._run(function, jobs, unpack, streams))
+        return _counted(
+            title, None if streams else len(jobs), self._run(function, jobs, unpack, streams)
+        )
 
-    def _run(self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]) -> Iterator[Any]:
+    def _run(
+        self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]
+    ) -> Iterator[Any]:
         threads = min(8, os.cpu_count() or 1)
         pool = ThreadPoolExecutor(threads)
         waiting: deque[Future[Any]] = deque()
@@ -68,7 +74,9 @@ class RayRunner(Runner):
     def __init__(self, halt: Place | None = None) -> None:
         self._halt, self._is_warm = halt, False
 
-    def _run(self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]) -> Iterator[Any]:
+    def _run(
+        self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]
+    ) -> Iterator[Any]:
         import ray
 
         def work(job: Any) -> list[Any]:
@@ -85,7 +93,9 @@ class RayRunner(Runner):
             # Asking for no CPU keeps Ray from fusing the two steps into one task, and leaves all cores to the second.
             readers = min(len(streams), max(1, _cpus() // 2))
             each = _dataset([[stream] for stream in streams])
-            unpacked = self._apply(unpack, each, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=readers))
+            unpacked = self._apply(
+                unpack, each, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=readers)
+            )
             yield from self._results(self._apply(work, unpacked))
 
     def _apply(self, function: Callable[[Any], Iterable[Any]], dataset: Any, **options: Any) -> Any:
@@ -99,22 +109,31 @@ class RayRunner(Runner):
                 for job in map(pickle.loads, batch["value"].to_pylist()):
                     if halt and halt.exists():
                         return
-                    for result in [job] if isinstance(job, Exception) else pickle.loads(sealed)(job):
+                    for result in (
+                        [job] if isinstance(job, Exception) else pickle.loads(sealed)(job)
+                    ):
                         yield _block(result)
                         if halt and halt.exists():
                             return
-            except (RaytrainError, OSError) as error:  # As a value, it reaches the user without Ray's tracebacks.
+            except (
+                RaytrainError,
+                OSError,
+            ) as error:  # As a value, it reaches the user without Ray's tracebacks.
                 yield _block(error)
 
         return dataset.map_batches(run, batch_size=None, batch_format="pyarrow", **options)
 
     def _results(self, dataset: Any) -> Iterator[Any]:
-        batches = iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+        batches = iter(
+            dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+        )
         for batch in batches:
             for result in map(pickle.loads, batch["value"].to_pylist()):
                 if isinstance(result, Exception):
                     if self._halt:
-                        with suppress(OSError):  # Storage that takes no more writes halts them as well.
+                        with suppress(
+                            OSError
+                        ):  # Storage that takes no more writes halts them as well.
                             self._halt.write_bytes(b"")
                             deque(batches, maxlen=0)
                     raise result
@@ -146,7 +165,9 @@ def _wake_cluster(tasks: int) -> None:
     if ray.cluster_resources().get("CPU"):
         return
     progress.say("Waiting for the cluster to start workers")
-    without_gpus = sum(kind.get("CPU", 0) * count for kind, count in cluster.node_types() if not kind.get("GPU"))
+    without_gpus = sum(
+        kind.get("CPU", 0) * count for kind, count in cluster.node_types() if not kind.get("GPU")
+    )
     nothing = ray.remote(lambda: None)
     ray.wait([nothing.remote() for _ in range(max(1, min(tasks, int(without_gpus))))])
 
@@ -164,7 +185,9 @@ def _dataset(tasks: Iterable[Sequence[Any]]) -> Any:
 
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset = ray.data.from_arrow([_block(*jobs) for jobs in tasks])
-    dataset.context.target_max_block_size = 1  # A block for each result, so that none waits for the next.
+    dataset.context.target_max_block_size = (
+        1  # A block for each result, so that none waits for the next.
+    )
     dataset.context.enable_progress_bars = False
     # By default an inflating stream may run gigabytes ahead of the parsers.
     waiting = _cpus() * WAITING_BYTES

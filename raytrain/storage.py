@@ -110,11 +110,19 @@ class Place:
 
     def files(self) -> dict["Place", fs.FileInfo]:
         """The files in a folder, at any depth."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
-        return {Place(self.address + info.path.removeprefix(self.path)): info for info in found if info.is_file}
+        found = self.filesystem.get_file_info(
+            fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+        )
+        return {
+            Place(self.address + info.path.removeprefix(self.path)): info
+            for info in found
+            if info.is_file
+        }
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError):  # Some S3 servers go on showing a folder for a while after it is emptied.
+        with suppress(
+            FileNotFoundError
+        ):  # Some S3 servers go on showing a folder for a while after it is emptied.
             if self.is_folder():
                 self.filesystem.delete_dir(self.path)
             elif self.exists():
@@ -131,7 +139,9 @@ class Place:
         return self.filesystem.open_output_stream(self.path, compression=None)
 
     def read_bytes(self) -> bytes:
-        if self.is_local:  # Not mapped: if another process rewrote the file meanwhile, that would kill this one.
+        if (
+            self.is_local
+        ):  # Not mapped: if another process rewrote the file meanwhile, that would kill this one.
             return Path(self.path).read_bytes()
         with self.open() as file:
             return bytes(file.read())
@@ -147,7 +157,11 @@ class Place:
 
         def copy(file: Place) -> None:
             twin = Place(target.address + file.address.removeprefix(self.address))
-            if not file.is_local and not twin.is_local and (files[file].size or 0) < _LARGEST_SERVER_COPY:
+            if (
+                not file.is_local
+                and not twin.is_local
+                and (files[file].size or 0) < _LARGEST_SERVER_COPY
+            ):
                 twin.filesystem.copy_file(file.path, twin.path)
             else:
                 with file.open() as source, twin.create() as sink:

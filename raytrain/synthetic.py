@@ -20,7 +20,16 @@ Domain = Literal["films", "books"]
 
 # The k-th aspects of the two domains answer to the same concern of a user.
 ASPECTS: dict[Domain, list[str]] = {
-    "films": ["plot", "acting", "soundtrack", "ending", "dialogue", "pacing", "scenery", "director"],
+    "films": [
+        "plot",
+        "acting",
+        "soundtrack",
+        "ending",
+        "dialogue",
+        "pacing",
+        "scenery",
+        "director",
+    ],
     "books": ["plot", "characters", "prose", "ending", "dialogue", "chapters", "cover", "author"],
 }
 PRAISE = ["great", "excellent", "wonderful", "superb", "brilliant", "good"]
@@ -47,7 +56,13 @@ class World:
     @classmethod
     def sized(cls, reviews: int, seed: int = 0) -> "World":
         """The proportions of a real 5-core dump: 10 reviews a user, 40 an item, 90 words each."""
-        return cls(users=max(reviews // 10, 1), items=max(reviews // 40, 50), seed=seed, words=90, vocabulary=50_000)
+        return cls(
+            users=max(reviews // 10, 1),
+            items=max(reviews // 40, 50),
+            seed=seed,
+            words=90,
+            vocabulary=50_000,
+        )
 
 
 def reviews(count: int, world: World | None = None, domain: Domain = "films") -> pa.Table:
@@ -57,7 +72,13 @@ def reviews(count: int, world: World | None = None, domain: Domain = "films") ->
 
 def write(path: Path, count: int, world: World | None = None, domain: Domain = "films") -> Path:
     """The same rows as `reviews`, streamed to JSON Lines with Amazon's field names."""
-    names = {"user": "reviewerID", "item": "asin", "rating": "overall", "time": "unixReviewTime", "text": "reviewText"}
+    names = {
+        "user": "reviewerID",
+        "item": "asin",
+        "rating": "overall",
+        "time": "unixReviewTime",
+        "text": "reviewText",
+    }
     with path.open("wb") as file:
         for chunk in chunks(count, world or World(), domain):
             pl.DataFrame(chunk).rename(names).write_ndjson(file)
@@ -66,11 +87,17 @@ def write(path: Path, count: int, world: World | None = None, domain: Domain = "
 
 def chunks(count: int, world: World, domain: Domain) -> Iterator[pa.Table]:
     stream = 1 + list(ASPECTS).index(domain)
-    people, things = np.random.default_rng([world.seed, 0]), np.random.default_rng([world.seed, stream])
+    people, things = (
+        np.random.default_rng([world.seed, 0]),
+        np.random.default_rng([world.seed, stream]),
+    )
     bias, taste = people.normal(0, 0.5, world.users), people.normal(0, 0.65, (world.users, _RANK))
     concern = people.dirichlet(np.full(len(ASPECTS[domain]), 0.7), world.users).cumsum(1)
     activity = _long_tail(people, world.users, world.user_tail)
-    quality, traits = things.normal(0, 0.5, world.items), things.normal(0, 0.65, (world.items, _RANK))
+    quality, traits = (
+        things.normal(0, 0.5, world.items),
+        things.normal(0, 0.65, (world.items, _RANK)),
+    )
     merit = things.normal(0, 0.6, (world.items, len(ASPECTS[domain])))
     popularity = _long_tail(things, world.items, world.item_tail)
     writer = _Writer(world, domain)
@@ -115,14 +142,21 @@ class _Writer:
             for k in range(len(PRAISE))
         ]
         base = len(_SYLLABLES)
-        made_up = ["".join(_SYLLABLES[n // base**p % base] for p in range(3)) for n in range(world.vocabulary)]
+        made_up = [
+            "".join(_SYLLABLES[n // base**p % base] for p in range(3))
+            for n in range(world.vocabulary)
+        ]
         self.first_word = len(sentences)
         self.phrases = pa.array(sentences + _GLUE + made_up, pa.large_string())
 
-    def texts(self, rng: np.random.Generator, aspect: NDArray[np.int64], pleased: NDArray[np.bool_]) -> pa.Array:
+    def texts(
+        self, rng: np.random.Generator, aspect: NDArray[np.int64], pleased: NDArray[np.bool_]
+    ) -> pa.Array:
         lengths = _MENTIONS + (self.filler * rng.gamma(2, 0.5, len(aspect))).astype(np.int64)
         offsets = np.concatenate([[0], lengths.cumsum()])
-        zipf = (len(self.phrases) - self.first_word + 1) ** rng.random(offsets[-1], dtype=np.float32)
+        zipf = (len(self.phrases) - self.first_word + 1) ** rng.random(
+            offsets[-1], dtype=np.float32
+        )
         tokens = np.minimum(zipf.astype(np.int32) + self.first_word - 1, len(self.phrases) - 1)
         kind = (aspect * 2 + pleased) * 2 + (rng.random(aspect.shape) < 0.15)
         tokens[offsets[:-1, None] + np.arange(_MENTIONS)] = kind * len(PRAISE) + rng.integers(

@@ -18,21 +18,30 @@ def bucket_file(bucket: int) -> str:
     return f"{bucket_name(bucket)}.safetensors"
 
 
-def write_weights(folder: Place, weights: Weights, users: Mapping[int, int], *, shared: bool) -> dict[str, int]:
+def write_weights(
+    folder: Place, weights: Weights, users: Mapping[int, int], *, shared: bool
+) -> dict[str, int]:
     """`users` counts the users of each of the worker's buckets, in order. Returns each file's checksum."""
 
     def write(name: str, tensors: Tensors) -> None:
-        content = save({key: t.detach().to("cpu", copy=True).contiguous() for key, t in tensors.items()})
+        content = save(
+            {key: t.detach().to("cpu", copy=True).contiguous() for key, t in tensors.items()}
+        )
         (folder / name).write_bytes(content)
         checksums[name] = zlib.crc32(content)
 
     checksums: dict[str, int] = {}
     start = 0
     for bucket, count in users.items():
-        write(bucket_file(bucket), {name: rows[start : start + count] for name, rows in weights.users.items()})
+        write(
+            bucket_file(bucket),
+            {name: rows[start : start + count] for name, rows in weights.users.items()},
+        )
         start += count
     if shared:
-        blank = Weights(shared={name: rows[-1:] for name, rows in weights.users.items()}).under("blank")
+        blank = Weights(shared={name: rows[-1:] for name, rows in weights.users.items()}).under(
+            "blank"
+        )
         write(SHARED, (Weights(shared=weights.shared).under("shared") | blank).shared)
     return checksums
 
@@ -47,5 +56,6 @@ def read_weights(folder: Place, buckets: list[int], checksums: Mapping[str, int]
     common = Weights(shared=read(SHARED))
     parts = [read(bucket_file(bucket)) for bucket in buckets] + [common.part("blank").shared]
     return Weights(
-        {name: torch.cat([part[name] for part in parts]) for name in parts[-1]}, common.part("shared").shared
+        {name: torch.cat([part[name] for part in parts]) for name in parts[-1]},
+        common.part("shared").shared,
     )

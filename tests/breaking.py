@@ -31,7 +31,9 @@ def prepare_data(out, **changes):
 
 
 def train(model, data, out, **changes):
-    return raytrain.train(model, data, out, **{"settings": SETTINGS, "checkpoint_seconds": 0} | changes)
+    return raytrain.train(
+        model, data, out, **{"settings": SETTINGS, "checkpoint_seconds": 0} | changes
+    )
 
 
 def train_arguments(model, data, out, *more):
@@ -50,7 +52,9 @@ def moto_bucket(name):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_ACCESS_KEY_ID", "test")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        fs.S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True).create_dir(name)
+        fs.S3FileSystem(
+            endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True
+        ).create_dir(name)
         yield Place(f"s3://{name}")
     server.stop()
 
@@ -59,11 +63,15 @@ def moto_bucket(name):
 def small_disk(path):
     """Mounts one at `path`. Yields a function that leaves it so many free bytes."""
     path.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", path], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", path], capture_output=True
+    ).returncode:
         pytest.skip("cannot mount a tmpfs")
 
     def leave(free):
-        subprocess.run(["mount", "-o", f"remount,size={shutil.disk_usage(path).used + free}", path], check=True)
+        subprocess.run(
+            ["mount", "-o", f"remount,size={shutil.disk_usage(path).used + free}", path], check=True
+        )
 
     try:
         yield leave
@@ -73,7 +81,11 @@ def small_disk(path):
 
 def start(*command):
     return subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
 
 
@@ -81,7 +93,9 @@ def wait_until(condition, command=None, pause=0.01):
     """Returns the condition's first true value. `command` has to keep running until then."""
     deadline = time.monotonic() + DEADLINE
     while not (value := condition()):
-        assert command is None or command.poll() is None, f"it ended too soon: {command.communicate()[0]}"
+        assert command is None or command.poll() is None, (
+            f"it ended too soon: {command.communicate()[0]}"
+        )
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(pause)
     return value
@@ -91,8 +105,14 @@ def checkpoints(run):
     """Whether each checkpoint of an unfinished run is complete, by its folder, oldest first."""
     while True:
         with suppress(FileNotFoundError):  # An old one was removed under our eyes.
-            files = [file for file in Place.of(f"{run}.partial").files() if file.parent.name.startswith("epoch-")]
-            return {file.parent: file.parent / "index.json" in files for file in sorted(files, key=str)}
+            files = [
+                file
+                for file in Place.of(f"{run}.partial").files()
+                if file.parent.name.startswith("epoch-")
+            ]
+            return {
+                file.parent: file.parent / "index.json" in files for file in sorted(files, key=str)
+            }
 
 
 def complete(run):
@@ -147,6 +167,9 @@ def assert_same_model(run, undisturbed):
     found, wanted = (raytrain.predict(each, PAIRS)["prediction"] for each in (run, undisturbed))
     np.testing.assert_allclose(found, wanted, atol=0.001, rtol=0)
     # The epochs after the best one leave no trace in the predictions.
-    found, wanted = ((Place.of(each) / "history.parquet").read_parquet()["valid_rmse"] for each in (run, undisturbed))
+    found, wanted = (
+        (Place.of(each) / "history.parquet").read_parquet()["valid_rmse"]
+        for each in (run, undisturbed)
+    )
     np.testing.assert_allclose(found, wanted, atol=0.001, rtol=0)
     assert not Place.of(f"{run}.partial").files()

@@ -26,14 +26,18 @@ def ray_cluster():
 @pytest.fixture(scope="session")
 def films(tmp_path_factory):
     """DATA of one domain."""
-    return raytrain.prepare(reviews("films"), tmp_path_factory.mktemp("data") / "films", buckets=6).path
+    return raytrain.prepare(
+        reviews("films"), tmp_path_factory.mktemp("data") / "films", buckets=6
+    ).path
 
 
 @pytest.fixture(scope="session")
 def both(tmp_path_factory):
     """DATA of two domains, with cold-start users."""
     out = tmp_path_factory.mktemp("data") / "both"
-    return raytrain.prepare(reviews("films"), out, auxiliary=reviews("books"), split="cold", buckets=6).path
+    return raytrain.prepare(
+        reviews("films"), out, auxiliary=reviews("books"), split="cold", buckets=6
+    ).path
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +47,9 @@ def trained(tmp_path_factory):
 
     def run(model, data):
         if (model, data) not in runs:
-            runs[model, data] = raytrain.train(model, data, tmp_path_factory.mktemp("run") / model).run
+            runs[model, data] = raytrain.train(
+                model, data, tmp_path_factory.mktemp("run") / model
+            ).run
         return runs[model, data]
 
     return run

@@ -15,7 +15,13 @@ from raytrain.sparse.systems import triangle
 aten = torch.ops.aten
 CUDA = torch.device("cuda")
 # The host needs these results, or their sizes.
-WAITING = (aten._local_scalar_dense, aten.nonzero, aten._unique2, aten.unique_consecutive, aten.bincount)
+WAITING = (
+    aten._local_scalar_dense,
+    aten.nonzero,
+    aten._unique2,
+    aten.unique_consecutive,
+    aten.bincount,
+)
 
 
 @contextmanager
@@ -73,7 +79,9 @@ class Operators(TorchDispatchMode):
         elif func.overloadpacket is aten.copy_:
             given = [args[0]]
         gpu = any(map(on_gpu, given))
-        assert not gpu or all(on_gpu(tensor) or not tensor.ndim or not tensor.numel() for tensor in given), func
+        assert not gpu or all(
+            on_gpu(tensor) or not tensor.ndim or not tensor.numel() for tensor in given
+        ), func
         if gpu and func.overloadpacket in WAITING:
             self.card.waits.append(func)
         result = func(*args, **kwargs or {})
@@ -95,11 +103,17 @@ class Calls(TorchFunctionMode):
             with self:
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
         if name in ("device", "is_cuda") and args and isinstance(args[0], torch.Tensor):
-            return on_gpu(args[0]) if name == "is_cuda" else CUDA if on_gpu(args[0]) else func(*args)
-        assert name not in ("numpy", "__array__") or not on_gpu(args[0]), "NumPy can't read a GPU's memory"
+            return (
+                on_gpu(args[0]) if name == "is_cuda" else CUDA if on_gpu(args[0]) else func(*args)
+            )
+        assert name not in ("numpy", "__array__") or not on_gpu(args[0]), (
+            "NumPy can't read a GPU's memory"
+        )
         if name == "tolist" and on_gpu(args[0]):
             self.card.waits.append(name)
-        if name in ("to", "cpu") and not isinstance(where := "cpu" if name == "cpu" else args[1], torch.dtype):
+        if name in ("to", "cpu") and not isinstance(
+            where := "cpu" if name == "cpu" else args[1], torch.dtype
+        ):
             return self._move(args[0], where, **kwargs)
         if kwargs.get("device") is not None and torch.device(kwargs["device"]).type == "cuda":
             self.card.waits += [name] * (name == "tensor")
@@ -109,7 +123,11 @@ class Calls(TorchFunctionMode):
 
     def _move(self, tensor, where, *, copy=False, non_blocking=False):
         like = isinstance(where, torch.Tensor)
-        dtype, gpu = (where.dtype, on_gpu(where)) if like else (tensor.dtype, torch.device(where).type == "cuda")
+        dtype, gpu = (
+            (where.dtype, on_gpu(where))
+            if like
+            else (tensor.dtype, torch.device(where).type == "cuda")
+        )
         if gpu == on_gpu(tensor):
             return tensor.to(dtype, copy=copy)
         self.card.waits += ["copy"] * (not non_blocking)

@@ -47,7 +47,10 @@ def fitted_scores(name, data, group, preset=None, device="cpu", stream_to=None, 
     """Fits in memory. Returns each of the worker's users' scores for every item."""
     shard = shard_of(data, group.rank, group.size, device)
     fit = Fit(model_class(name), configure(name, preset, settings), shard, group, 0, stream_to)
-    users, items = (torch.arange(n - 1, device=stream_to or device) for n in (shard.n_users, shard.catalogue.n_items))
+    users, items = (
+        torch.arange(n - 1, device=stream_to or device)
+        for n in (shard.n_users, shard.catalogue.n_items)
+    )
     scores = fit.model_class.score(fit.config, fit.run(), users[:, None], items[None])
     return pd.DataFrame(scores.cpu().numpy(), index=shard.user_ids.to_pylist())
 
@@ -56,7 +59,13 @@ class Thread(Group):
     """A worker that is a thread, and counts the bytes that it sends."""
 
     def __init__(self, rank, board, barrier):
-        self.rank, self.size, self.board, self.barrier, self.sent = rank, len(board), board, barrier, 0
+        self.rank, self.size, self.board, self.barrier, self.sent = (
+            rank,
+            len(board),
+            board,
+            barrier,
+            0,
+        )
 
     def sum(self, tensor):
         self.board[self.rank] = tensor

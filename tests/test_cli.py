@@ -23,11 +23,17 @@ def test_the_main_job(command, tmp_path):
         "explain run --user U000000001 --item F000000002 --json",
     ]
     results = [command(*line.split()) for line in lines]
-    assert [(result.returncode, "Traceback" in result.stderr) for result in results] == [(0, False)] * len(lines)
+    assert [(result.returncode, "Traceback" in result.stderr) for result in results] == [
+        (0, False)
+    ] * len(lines)
     inspected, evaluated, explained = (json.loads(results[k].stdout) for k in (0, 3, 6))
-    assert inspected["reviews"] == 3000 and evaluated["rmse"] < evaluated["baselines"]["mean"]["rmse"]
+    assert (
+        inspected["reviews"] == 3000 and evaluated["rmse"] < evaluated["baselines"]["mean"]["rmse"]
+    )
     assert len(pd.read_parquet(tmp_path / "run" / "history.parquet")) == 4
-    assert pd.read_csv(tmp_path / "predictions.csv").prediction[0] == pytest.approx(explained["prediction"])
+    assert pd.read_csv(tmp_path / "predictions.csv").prediction[0] == pytest.approx(
+        explained["prediction"]
+    )
     assert len(results[5].stdout.splitlines()) == 3
 
 
@@ -53,24 +59,39 @@ def test_the_version_is_the_project_s(command):
 
 
 def imported_by(program):
-    output = subprocess.check_output([sys.executable, "-c", f"{program}\nimport sys; print(*sys.modules)"], text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-c", f"{program}\nimport sys; print(*sys.modules)"], text=True
+    )
     return set(output.split())
 
 
 def test_nothing_heavy_is_imported_before_it_is_needed(films, tmp_path):
     assert not imported_by("import raytrain.cli") & {"torch", "ray", "numpy", "pyarrow"}
-    trained = imported_by(f"import raytrain; raytrain.evaluate(raytrain.train('stack', '{films}', '{tmp_path}/run'))")
+    trained = imported_by(
+        f"import raytrain; raytrain.evaluate(raytrain.train('stack', '{films}', '{tmp_path}/run'))"
+    )
     assert not trained & {"ray", "torch._dynamo"}
 
 
 def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--quiet",
+    ]
     subprocess.run([*pip, "--target", tmp_path / "site", ROOT], check=True)
     program = (
         "import raytrain; from raytrain.sweeps.spec import read_spec; print(raytrain.__file__); "
         "print(read_spec('tune_configs/aae_rs_grid.yaml').models[0].size); raytrain.demo('../demo')"
     )
-    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "site", text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=tmp_path / "site", text=True
+    )
     assert output.splitlines()[:2] == [str(tmp_path / "site" / "raytrain" / "__init__.py"), "3125"]
     assert "These reviews are generated" in output and "share x rating" in output
     assert (tmp_path / "demo" / "report.html").exists()

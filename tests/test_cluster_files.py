@@ -34,7 +34,9 @@ def test_the_schema_holds_and_no_unsafe_default_is_left(name):
     assert config["auth_mode"] == "token"
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
     for role in ("head", "worker"):
-        installs = [command for command in config[f"{role}_setup_commands"] if "pip install" in command]
+        installs = [
+            command for command in config[f"{role}_setup_commands"] if "pip install" in command
+        ]
         assert len(installs) == 1
         assert "--constraint constraints.txt ." in installs[0]
         assert "--disable-usage-stats" in config[f"{role}_start_ray_commands"][-1]
@@ -42,8 +44,12 @@ def test_the_schema_holds_and_no_unsafe_default_is_left(name):
 
 def test_every_image_has_the_pinned_ray_and_python():
     text = "".join((ROOT / name).read_text() for name in ("cluster.yaml", "clusters/Dockerfile"))
-    python = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"].removeprefix(">=")
-    assert set(re.findall(r"rayproject/ray:(\S+)-[cg]pu", text)) == {f"{ray.__version__}-py{python.replace('.', '')}"}
+    python = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "requires-python"
+    ].removeprefix(">=")
+    assert set(re.findall(r"rayproject/ray:(\S+)-[cg]pu", text)) == {
+        f"{ray.__version__}-py{python.replace('.', '')}"
+    }
 
 
 def test_the_kuberay_job_runs_a_real_command_behind_a_token():
@@ -66,9 +72,13 @@ def aws(tmp_path_factory):
         patch.delenv("AWS_ENDPOINT_URL", raising=False)
         session = boto3.Session(region_name=region)
         ec2 = session.resource("ec2")
-        session.client("s3").create_bucket(Bucket=BUCKET, CreateBucketConfiguration={"LocationConstraint": region})
+        session.client("s3").create_bucket(
+            Bucket=BUCKET, CreateBucketConfiguration={"LocationConstraint": region}
+        )
         image = next(iter(ec2.images.all())).id
-        patch.setattr(aws_setup, "NEWEST_IMAGE", "/images/newest")  # moto lacks AWS's own parameter.
+        patch.setattr(
+            aws_setup, "NEWEST_IMAGE", "/images/newest"
+        )  # moto lacks AWS's own parameter.
         session.client("ssm").put_parameter(Name=aws_setup.NEWEST_IMAGE, Value=image, Type="String")
         aws_setup.main([BUCKET, SSH_FROM])
 
@@ -79,7 +89,9 @@ def aws(tmp_path_factory):
             tags = {"ray-node-type": "head" if name == "head" else "worker"}
             (created,) = provider.create_node(kind["node_config"], tags, 1)
             nodes[name] = ec2.Instance(created)
-        yield SimpleNamespace(session=session, ec2=ec2, image=image, config=config, provider=provider, nodes=nodes)
+        yield SimpleNamespace(
+            session=session, ec2=ec2, image=image, config=config, provider=provider, nodes=nodes
+        )
 
 
 def test_only_the_given_address_and_the_nodes_can_reach_a_node(aws):
@@ -87,7 +99,8 @@ def test_only_the_given_address_and_the_nodes_can_reach_a_node(aws):
     rules = {
         (rule["IpProtocol"], rule.get("ToPort") if rule["IpProtocol"] != "-1" else None, source)
         for rule in aws.ec2.SecurityGroup(group).ip_permissions
-        for source in [r["CidrIp"] for r in rule["IpRanges"]] + [p["GroupId"] for p in rule["UserIdGroupPairs"]]
+        for source in [r["CidrIp"] for r in rule["IpRanges"]]
+        + [p["GroupId"] for p in rule["UserIdGroupPairs"]]
     }
     assert rules == {("tcp", 22, SSH_FROM), ("-1", None, group)}
 
@@ -95,10 +108,14 @@ def test_only_the_given_address_and_the_nodes_can_reach_a_node(aws):
 def grants(aws, node):
     """The resources that each action is allowed on."""
     iam = aws.session.resource("iam")
-    (role,) = iam.InstanceProfile(aws.nodes[node].iam_instance_profile["Arn"].rpartition("/")[2]).roles
+    (role,) = iam.InstanceProfile(
+        aws.nodes[node].iam_instance_profile["Arn"].rpartition("/")[2]
+    ).roles
     documents = [policy.policy_document for policy in role.policies.all()]
     documents += [policy.default_version.document for policy in role.attached_policies.all()]
-    statements = [s for d in documents for s in (yaml.safe_load(d) if isinstance(d, str) else d)["Statement"]]
+    statements = [
+        s for d in documents for s in (yaml.safe_load(d) if isinstance(d, str) else d)["Statement"]
+    ]
     return role, {
         action: s["Resource"]
         for s in statements
@@ -110,7 +127,9 @@ def test_workers_may_use_the_bucket_and_only_the_head_may_launch(aws):
     for node in ("cpu", "gpu"):
         worker_role, worker = grants(aws, node)
         assert {"s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:ListBucket"} <= worker.keys()
-        assert all(on == [f"arn:aws:s3:::{BUCKET}", f"arn:aws:s3:::{BUCKET}/*"] for on in worker.values())
+        assert all(
+            on == [f"arn:aws:s3:::{BUCKET}", f"arn:aws:s3:::{BUCKET}/*"] for on in worker.values()
+        )
     _, head = grants(aws, "head")
     assert {*worker, "ec2:RunInstances", "ec2:TerminateInstances"} <= head.keys()
     assert head["iam:PassRole"] == worker_role.arn
@@ -118,14 +137,21 @@ def test_workers_may_use_the_bucket_and_only_the_head_may_launch(aws):
 
 def test_the_instances(aws):
     assert {node.image_id for node in aws.nodes.values()} == {aws.image}
-    assert [name for name, node in aws.nodes.items() if node.instance_lifecycle == "spot"] == ["cpu"]
+    assert [name for name, node in aws.nodes.items() if node.instance_lifecycle == "spot"] == [
+        "cpu"
+    ]
     kinds = aws.config["available_node_types"]
-    assert {name: kind["resources"].get("GPU", 0) for name, kind in kinds.items()} == {"head": 0, "cpu": 0, "gpu": 4}
+    assert {name: kind["resources"].get("GPU", 0) for name, kind in kinds.items()} == {
+        "head": 0,
+        "cpu": 0,
+        "gpu": 4,
+    }
     assert sum(kind["max_workers"] for kind in kinds.values()) == aws.config["max_workers"]
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"), [([BUCKET, "0.0.0.0/0"], "open SSH to the world"), (["absent", SSH_FROM], "absent")]
+    ("arguments", "message"),
+    [([BUCKET, "0.0.0.0/0"], "open SSH to the world"), (["absent", SSH_FROM], "absent")],
 )
 def test_a_mistake_in_the_setup_is_one_message(aws, arguments, message, capsys):
     with pytest.raises(SystemExit, match="2"):
@@ -134,7 +160,9 @@ def test_a_mistake_in_the_setup_is_one_message(aws, arguments, message, capsys):
 
 
 def test_setting_up_again_keeps_the_image(aws, capsys):
-    aws.session.client("ssm").put_parameter(Name=aws_setup.NEWEST_IMAGE, Value="ami-newer", Overwrite=True)
+    aws.session.client("ssm").put_parameter(
+        Name=aws_setup.NEWEST_IMAGE, Value="ami-newer", Overwrite=True
+    )
     aws_setup.main([BUCKET, SSH_FROM])
     assert aws.image in capsys.readouterr().out
 

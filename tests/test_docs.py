@@ -37,7 +37,9 @@ def test_the_example_model_trains(films, tmp_path, monkeypatch):
 
 
 def test_the_example_sweep_is_valid():
-    assert count_trials(read_spec(yaml.safe_load(*blocks("docs/sweeps.md", "yaml"))), variants=2) == 12
+    assert (
+        count_trials(read_spec(yaml.safe_load(*blocks("docs/sweeps.md", "yaml"))), variants=2) == 12
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -46,7 +48,11 @@ def test_links_commands_and_options_exist(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists()
     for name, rest in re.findall(
-        r"(?:^|`|\$ |/)raytrain ([a-z]+)([^`\n#']*)", "\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)), re.M
+        r"(?:^|`|\$ |/)raytrain ([a-z]+)([^`\n#']*)",
+        "\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)),
+        re.M,
     ):
         known = {option for parameter in commands[name].params for option in parameter.opts}
-        assert {word for word in shlex.split(re.sub(r"[][()]", " ", rest)) if word.startswith("--")} <= known
+        assert {
+            word for word in shlex.split(re.sub(r"[][()]", " ", rest)) if word.startswith("--")
+        } <= known

@@ -11,7 +11,15 @@ from raytrain.errors import RaytrainError
 from raytrain.folders import drafting, kind_of, read_manifest, write_manifest
 from raytrain.storage import Place
 from tests import breaking
-from tests.breaking import RAYTRAIN, assert_same_model, checkpoints, complete, resuming, train, train_arguments
+from tests.breaking import (
+    RAYTRAIN,
+    assert_same_model,
+    checkpoints,
+    complete,
+    resuming,
+    train,
+    train_arguments,
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -88,14 +96,22 @@ def test_two_workers_resume_one_workers_run_and_outlive_a_kill(model, data, kill
 
 
 DAMAGES = {
-    "flipped bit": ("bucket-00003.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1])),
+    "flipped bit": (
+        "bucket-00003.safetensors",
+        lambda content: content[:-1] + bytes([content[-1] ^ 1]),
+    ),
     "emptied": ("shared.safetensors", lambda content: b""),
-    "altered index": ("index.json", lambda content: content.replace(b'"best_epoch": ', b'"best_epoch": 1')),
+    "altered index": (
+        "index.json",
+        lambda content: content.replace(b'"best_epoch": ', b'"best_epoch": 1'),
+    ),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(model, data, killed, undisturbed, damage, capsys):
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(
+    model, data, killed, undisturbed, damage, capsys
+):
     newest, expected = complete(killed)[-1], resuming(killed, back=2)
     name, spoil = DAMAGES[damage]
     (newest / name).write_bytes(spoil((newest / name).read_bytes()))
@@ -126,7 +142,9 @@ def test_a_full_disk_spoils_no_checkpoint(model, data, remains, undisturbed, dis
     path, leave = disk
     shutil.copytree(remains, path / "run.partial")
     run = path / "run"
-    shutil.rmtree(list(checkpoints(run))[-1].path)  # The half-written one, whose space would come free.
+    shutil.rmtree(
+        list(checkpoints(run))[-1].path
+    )  # The half-written one, whose space would come free.
     earlier = {file: file.read_bytes() for folder in complete(run) for file in folder.files()}
     leave(20_000)
     with pytest.raises(RaytrainError, match=r"cannot write .*epoch-.*No space left"):
@@ -153,7 +171,11 @@ def bucket():
 
 @pytest.fixture(params=["disk", "s3"])
 def out(request, tmp_path):
-    return (request.getfixturevalue("bucket") / tmp_path.name if request.param == "s3" else Place.of(tmp_path)) / "run"
+    return (
+        request.getfixturevalue("bucket") / tmp_path.name
+        if request.param == "s3"
+        else Place.of(tmp_path)
+    ) / "run"
 
 
 def fill(draft, content):
@@ -175,7 +197,10 @@ def test_one_writer_at_a_time(out):
 
 
 def test_orphaned_workers_cannot_reach_a_later_attempt(out):
-    with pytest.raises(KeyboardInterrupt), drafting(out, "run", overwrite=False, job="a") as abandoned:
+    with (
+        pytest.raises(KeyboardInterrupt),
+        drafting(out, "run", overwrite=False, job="a") as abandoned,
+    ):
         raise KeyboardInterrupt
     with drafting(out, "run", overwrite=True, job="b") as draft:
         fill(draft, b"later")
@@ -219,7 +244,10 @@ def test_a_publication_that_was_cut_off_is_neither_read_nor_in_the_way(bucket, m
 
     with monkeypatch.context() as patch:
         patch.setattr(Place, "copy_to", cut_off)
-        with pytest.raises(RaytrainError, match="connection was lost"), drafting(out, "run", overwrite=False) as draft:
+        with (
+            pytest.raises(RaytrainError, match="connection was lost"),
+            drafting(out, "run", overwrite=False) as draft,
+        ):
             fill(draft, b"cut off")
     with pytest.raises(RaytrainError, match="is not finished"):
         read_manifest(out, "run")

@@ -31,13 +31,21 @@ def test_every_worker_gets_the_sum_of_any_tensor(size, tmp_path, monkeypatch):
         for shape in ((), (0,), (1,), (7, 301), (3,))
         for kind in (torch.float32, torch.float64, torch.int64, torch.uint8)
     ]
-    results = on_neighbours(size, tmp_path, lambda group: [group.sum(each[group.rank].clone().t()) for each in stacks])
+    results = on_neighbours(
+        size, tmp_path, lambda group: [group.sum(each[group.rank].clone().t()) for each in stacks]
+    )
     for result in results:
-        torch.testing.assert_close(result.result(), [each.sum(0, dtype=each.dtype).t() for each in stacks])
+        torch.testing.assert_close(
+            result.result(), [each.sum(0, dtype=each.dtype).t() for each in stacks]
+        )
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("leaver", [0, 2])
 def test_nobody_waits_for_a_worker_that_has_ended(leaver, tmp_path):
-    results = on_neighbours(3, tmp_path, lambda group: group.rank == leaver or group.sum(torch.ones(3)))
-    assert [isinstance(result.exception(), ConnectionError) for result in results] == [r != leaver for r in range(3)]
+    results = on_neighbours(
+        3, tmp_path, lambda group: group.rank == leaver or group.sum(torch.ones(3))
+    )
+    assert [isinstance(result.exception(), ConnectionError) for result in results] == [
+        r != leaver for r in range(3)
+    ]

@@ -16,17 +16,29 @@ def data(tmp_path_factory):
 
 
 def train(data, out, *more):
-    return [*breaking.RAYTRAIN, *breaking.train_arguments("aae-rs", data, out, "--workers=2", *more)]
+    return [
+        *breaking.RAYTRAIN,
+        *breaking.train_arguments("aae-rs", data, out, "--workers=2", *more),
+    ]
 
 
 def test_it_contacts_nothing_listens_on_loopback_and_leaves_nothing(data, tmp_path):
     seen = watched.watch(train(data, tmp_path / "run"))
     assert seen.status == 0, seen.errors
     assert (seen.unroutable, seen.queries) == (0, [])
-    assert [each for each in seen.listeners if not ip_address(each[1].removeprefix("::ffff:")).is_loopback] == []
-    assert len({port for owner, _, port in seen.listeners if owner.startswith("ray::RayTrainWorker")}) >= 2
+    assert [
+        each
+        for each in seen.listeners
+        if not ip_address(each[1].removeprefix("::ffff:")).is_loopback
+    ] == []
+    assert (
+        len({port for owner, _, port in seen.listeners if owner.startswith("ray::RayTrainWorker")})
+        >= 2
+    )
     assert (seen.left, seen.home) == ([], [])
-    assert all(line.startswith(("Training ", "Epoch ")) for line in seen.errors.splitlines()), seen.errors
+    assert all(line.startswith(("Training ", "Epoch ")) for line in seen.errors.splitlines()), (
+        seen.errors
+    )
 
 
 def test_ctrl_c_leaves_nothing(data, tmp_path):
@@ -39,6 +51,8 @@ def test_ctrl_c_leaves_nothing(data, tmp_path):
 
 def test_the_watch_notices_what_it_looks_for():
     script = "import socket, time\nkept = socket.create_server(('', 0))\ntime.sleep(2)\n"
-    seen = watched.watch([breaking.RAYTRAIN[0], "-c", script + "socket.getaddrinfo('nowhere.invalid', 1)"])
+    seen = watched.watch(
+        [breaking.RAYTRAIN[0], "-c", script + "socket.getaddrinfo('nowhere.invalid', 1)"]
+    )
     assert [address for _, address, _ in seen.listeners] == ["0.0.0.0"]
     assert any("nowhere" in query for query in seen.queries)

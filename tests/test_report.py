@@ -18,10 +18,15 @@ def browser():
         pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    quiet = ["--headless", "--disable-background-networking", "--disable-component-update", "--no-first-run"]
-    for flag in [*quiet, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"] + ["--no-sandbox"] * (
-        os.geteuid() == 0
-    ):
+    quiet = [
+        "--headless",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-first-run",
+    ]
+    for flag in [*quiet, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"] + [
+        "--no-sandbox"
+    ] * (os.geteuid() == 0):
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
         yield driver
@@ -29,12 +34,17 @@ def browser():
 
 def column(table, number):
     return [
-        cell.get_attribute("textContent") for cell in table.find_elements(By.CSS_SELECTOR, f"td:nth-child({number})")
+        cell.get_attribute("textContent")
+        for cell in table.find_elements(By.CSS_SELECTOR, f"td:nth-child({number})")
     ]
 
 
 def test_a_page_about_runs_says_what_evaluate_says_and_keeps_text_as_text(browser, tmp_path):
-    rows = reviews("films", 3000).to_pandas().assign(aspects=lambda r: [[{"aspect": HOSTILE, "sentiment": 1}]] * len(r))
+    rows = (
+        reviews("films", 3000)
+        .to_pandas()
+        .assign(aspects=lambda r: [[{"aspect": HOSTILE, "sentiment": 1}]] * len(r))
+    )
     data = raytrain.prepare(rows, tmp_path / "data")
     runs = [
         raytrain.train(m, data, tmp_path / name, settings={"epochs": 5})
@@ -47,24 +57,39 @@ def test_a_page_about_runs_says_what_evaluate_says_and_keeps_text_as_text(browse
         found = raytrain.evaluate(run, ranking_users=0).overall
         assert (rmse, against) == (found.rmse.text(), found.baselines["biases"].difference.judged())
     captions = [caption.text for caption in browser.find_elements(By.TAG_NAME, "figcaption")]
-    assert "Error by user activity" in captions and any(text.startswith("Adversarial loss") for text in captions)
+    assert "Error by user activity" in captions and any(
+        text.startswith("Adversarial loss") for text in captions
+    )
     assert browser.title == "raytrain report" and not browser.find_elements(By.TAG_NAME, "img")
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
     assert browser.get_log("browser") == []
 
 
-def test_a_page_about_a_sweep_plots_each_setting_and_sorts_its_trials(browser, films, ray_cluster, tmp_path):
-    config = {"models": ["mf"], "search": "one-at-a-time", "space": {"rank": [2, 10], "bayesian": [True, False]}}
+def test_a_page_about_a_sweep_plots_each_setting_and_sorts_its_trials(
+    browser, films, ray_cluster, tmp_path
+):
+    config = {
+        "models": ["mf"],
+        "search": "one-at-a-time",
+        "space": {"rank": [2, 10], "bayesian": [True, False]},
+    }
     sweep = raytrain.tune(config, films, tmp_path / "sweep")
     browser.get(f"file://{raytrain.report(sweep, tmp_path / 'page.html')}")
     assert [
-        len(figure.find_elements(By.TAG_NAME, "circle")) for figure in browser.find_elements(By.TAG_NAME, "figure")
+        len(figure.find_elements(By.TAG_NAME, "circle"))
+        for figure in browser.find_elements(By.TAG_NAME, "figure")
     ] == [3, 2]
     table = browser.find_element(By.TAG_NAME, "table")
     headings = table.find_elements(By.TAG_NAME, "button")
     rank = [heading.text for heading in headings].index("rank")
-    expected = [str(value) for value in sorted(pd.read_parquet(tmp_path / "sweep" / "trials.parquet")["rank"])]
+    expected = [
+        str(value)
+        for value in sorted(pd.read_parquet(tmp_path / "sweep" / "trials.parquet")["rank"])
+    ]
     for order in (expected, expected[::-1]):
         headings[rank].click()
         assert column(table, rank + 1) == order
-    assert f"rank: {raytrain.load(sweep.best).config.rank}" in browser.find_element(By.TAG_NAME, "pre").text
+    assert (
+        f"rank: {raytrain.load(sweep.best).config.rank}"
+        in browser.find_element(By.TAG_NAME, "pre").text
+    )

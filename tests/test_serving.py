@@ -17,7 +17,11 @@ def run(films, trained):
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_predictions_keep_the_order_and_the_repeats_of_the_pairs(run, films, ending, tmp_path):
-    pairs = rows_of(films, "test")[["user", "item"]].sample(300, replace=True, random_state=0).reset_index(drop=True)
+    pairs = (
+        rows_of(films, "test")[["user", "item"]]
+        .sample(300, replace=True, random_state=0)
+        .reset_index(drop=True)
+    )
     pairs.to_csv(tmp_path / "pairs.csv", index=False)
     raytrain.predict(run, tmp_path / "pairs.csv", tmp_path / f"out.{ending}")
     found = getattr(pd, f"read_{ending}")(tmp_path / f"out.{ending}")
@@ -29,9 +33,15 @@ def test_predictions_keep_the_order_and_the_repeats_of_the_pairs(run, films, end
 
 def test_a_whole_number_matches_the_same_id_as_text_and_no_other(tmp_path):
     rows = pd.DataFrame(
-        {"user": ["7", "007", "NA", "1e5"] * 6, "item": np.repeat(list("123456"), 4), "rating": [5, 1, 3, 3] * 6}
+        {
+            "user": ["7", "007", "NA", "1e5"] * 6,
+            "item": np.repeat(list("123456"), 4),
+            "rating": [5, 1, 3, 3] * 6,
+        }
     )
-    run = raytrain.train("bias", raytrain.prepare(rows, tmp_path / "data", train_share=1), tmp_path / "run")
+    run = raytrain.train(
+        "bias", raytrain.prepare(rows, tmp_path / "data", train_share=1), tmp_path / "run"
+    )
     found = raytrain.predict(run, pd.DataFrame({"user": [7, 100000], "item": [1, 1]}))
     assert found.user_known.tolist() == [True, False] and found.item_known.all()
     assert found.prediction[0] > found.prediction[1] + 0.5
@@ -46,18 +56,30 @@ def test_pairs_that_the_run_does_not_know_are_not_answered_with_a_constant(run, 
 
 def test_recommendations_are_the_best_unreviewed_items_by_brute_force(run, films):
     rows, model = rows_of(films).query("split != 'test'"), raytrain.load(run)
-    pairs = pd.merge(rows[["user"]].drop_duplicates().head(40), rows[["item"]].drop_duplicates(), how="cross")
+    pairs = pd.merge(
+        rows[["user"]].drop_duplicates().head(40), rows[["item"]].drop_duplicates(), how="cross"
+    )
     pairs = model.predict(
-        pairs.merge(rows_of(films)[["user", "item", "rating"]], how="left").query("rating.isna()")[["user", "item"]]
+        pairs.merge(rows_of(films)[["user", "item", "rating"]], how="left").query("rating.isna()")[
+            ["user", "item"]
+        ]
     )
     pairs["merit"] = pairs.prediction + 0.1 * 4 * np.log10(pairs.item.map(rows.item.value_counts()))
     everyone = raytrain.recommend(run, all=True, top=5)
     assert everyone.merge(rows_of(films)).empty and set(everyone.user) == set(rows.user)
-    unclipped = [(user, own) for user, own in pairs.groupby("user") if own.prediction.between(1, 5, "neither").all()]
+    unclipped = [
+        (user, own)
+        for user, own in pairs.groupby("user")
+        if own.prediction.between(1, 5, "neither").all()
+    ]
     assert len(unclipped) > 5
     for user, own in unclipped:
         expected = own.nlargest(5, "merit").item.tolist()
-        assert model.recommend(user, top=5).item.tolist() == everyone[everyone.user == user].item.tolist() == expected
+        assert (
+            model.recommend(user, top=5).item.tolist()
+            == everyone[everyone.user == user].item.tolist()
+            == expected
+        )
 
 
 def test_a_shortlist_runs_out_for_nobody(run, films, monkeypatch):
@@ -72,7 +94,12 @@ def test_a_shortlist_runs_out_for_nobody(run, films, monkeypatch):
 def test_one_five_star_review_heads_no_list(tmp_path):
     rows = reviews("films").to_pandas().assign(part="train")
     lucky = pd.DataFrame(
-        {"user": rows.user[:20], "item": [f"lucky{n}" for n in range(20)], "rating": 5.0, "part": "train"}
+        {
+            "user": rows.user[:20],
+            "item": [f"lucky{n}" for n in range(20)],
+            "rating": 5.0,
+            "part": "train",
+        }
     )
     data = raytrain.prepare(pd.concat([rows, lucky]), tmp_path / "data", split="column:part")
     found = raytrain.recommend(raytrain.train("aae-rs", data, tmp_path / "run"), all=True, top=1)
@@ -81,12 +108,21 @@ def test_one_five_star_review_heads_no_list(tmp_path):
 
 def test_a_newcomer_s_books_predict_their_films(both, trained):
     run, test = trained("rb-jtf", both), rows_of(both, "test")
-    books = reviews("books").to_pandas().merge(test[["user"]].drop_duplicates()).assign(user=lambda r: "new " + r.user)
+    books = (
+        reviews("books")
+        .to_pandas()
+        .merge(test[["user"]].drop_duplicates())
+        .assign(user=lambda r: "new " + r.user)
+    )
     pairs = test.assign(user="new " + test.user)
     found = raytrain.predict(run, pd.concat([pairs, test]), reviews=books)
     assert found.user_known.all()
-    assert found.prediction[: len(test)].to_numpy() == pytest.approx(found.prediction[len(test) :].to_numpy(), abs=0.15)
-    lists = raytrain.recommend(run, reviews=books[books.user == books.user[0]].drop(columns="user"), top=3)
+    assert found.prediction[: len(test)].to_numpy() == pytest.approx(
+        found.prediction[len(test) :].to_numpy(), abs=0.15
+    )
+    lists = raytrain.recommend(
+        run, reviews=books[books.user == books.user[0]].drop(columns="user"), top=3
+    )
     assert lists.item.str.startswith("F").tolist() == [True] * 3
 
 

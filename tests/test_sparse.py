@@ -56,13 +56,18 @@ def test_a_row_of_millions_keeps_its_precision():
 @given(st.integers(2, 7), st.booleans(), st.booleans())
 def test_factors_solve_their_normal_equations(width, held, bayesian):
     torch.manual_seed(0)
-    design, outputs = torch.randn(4, 12, width, dtype=torch.float64), torch.randn(4, 12, dtype=torch.float64)
+    design, outputs = (
+        torch.randn(4, 12, width, dtype=torch.float64),
+        torch.randn(4, 12, dtype=torch.float64),
+    )
     factors = Factors.starting(
         torch.zeros(4, width).double(), torch.full((width,), 2.0), (0,) * held, bayesian=bayesian
     )
     factors.solve(0, pack(design.mT @ design), (design * outputs[:, :, None]).sum(1))
     free, rest = design[:, :, held:], outputs - design[:, :, 0] * held
     covariance = torch.linalg.inv(free.mT @ free + 2 * torch.eye(width - held))
-    assert torch.allclose(factors.mean[:, held:], (covariance @ free.mT @ rest[:, :, None])[:, :, 0], atol=1e-4)
+    assert torch.allclose(
+        factors.mean[:, held:], (covariance @ free.mT @ rest[:, :, None])[:, :, 0], atol=1e-4
+    )
     uncertainty = unpack(factors.second - outer(factors.mean), width)[:, held:, held:]
     assert torch.allclose(uncertainty, covariance * bayesian, atol=1e-4)

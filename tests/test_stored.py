@@ -32,12 +32,20 @@ def test_runs_predict_what_they_did(stored):
 
 def test_the_sweep_is_reported(stored, tmp_path):
     raytrain.report(stored / "sweep", tmp_path / "page.html")
-    assert f"{raytrain.evaluate(stored / 'sweep' / 'best').rmse:.4f} [" in (tmp_path / "page.html").read_text()
+    assert (
+        f"{raytrain.evaluate(stored / 'sweep' / 'best').rmse:.4f} ["
+        in (tmp_path / "page.html").read_text()
+    )
 
 
 @pytest.mark.parametrize("all_rows", [False, True])
 def test_every_model_trains_on_the_data(stored, all_rows, tmp_path):
     rows = pd.read_parquet(stored / "data" / "reviews")
     for name in MODELS:
-        run = raytrain.train(name, stored / "data", tmp_path / name, all_rows=all_rows, settings={"epochs": 1})
-        assert raytrain.load(run).weights["counts/reviews"].sum() == (all_rows | (rows.split != "test")).sum()
+        run = raytrain.train(
+            name, stored / "data", tmp_path / name, all_rows=all_rows, settings={"epochs": 1}
+        )
+        assert (
+            raytrain.load(run).weights["counts/reviews"].sum()
+            == (all_rows | (rows.split != "test")).sum()
+        )

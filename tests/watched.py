@@ -21,7 +21,12 @@ _DEADLINE = 300  # Seconds. Only so that a hang ends.
 
 def possible():
     try:
-        return subprocess.run([*_UNSHARE, "ip", "link", "set", "lo", "up"], capture_output=True).returncode == 0
+        return (
+            subprocess.run(
+                [*_UNSHARE, "ip", "link", "set", "lo", "up"], capture_output=True
+            ).returncode
+            == 0
+        )
     except FileNotFoundError:
         return False
 
@@ -31,11 +36,17 @@ def watch(command, *, send=None, when=None):
 
     SIGINT goes to the whole process group, as from a terminal. Any other goes to the command alone, as from `kill`.
     """
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "GLOO_", "NCCL_", "TUNE_"))}
+    environment = {
+        k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "GLOO_", "NCCL_", "TUNE_"))
+    }
     with tempfile.TemporaryDirectory() as home:
         order = json.dumps([list(map(str, command)), send, when])
-        report = subprocess.check_output([*_UNSHARE, sys.executable, __file__, order], env=environment | {"HOME": home})
-        return SimpleNamespace(**json.loads(report), home=sorted(path.name for path in Path(home).iterdir()))
+        report = subprocess.check_output(
+            [*_UNSHARE, sys.executable, __file__, order], env=environment | {"HOME": home}
+        )
+        return SimpleNamespace(
+            **json.loads(report), home=sorted(path.name for path in Path(home).iterdir())
+        )
 
 
 def _running():
@@ -59,11 +70,15 @@ def _main(command, send, when):
         print("nameserver 127.0.0.1", file=resolver, flush=True)
         Path(resolver.name).chmod(0o644)
         subprocess.run(["mount", "--bind", resolver.name, "/etc/resolv.conf"], check=True)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs hand it down as ignored.
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A shell's background jobs hand it down as ignored.
     listeners, queries, deadline = set(), [], time.monotonic() + _DEADLINE
     with socket.socket(type=socket.SOCK_DGRAM) as dns, tempfile.TemporaryFile("w+") as errors:
         dns.bind(("127.0.0.1", 53))
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, start_new_session=True)
+        process = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=errors, start_new_session=True
+        )
         while process.poll() is None and time.monotonic() < deadline:
             if select.select([dns], [], [], 0.2)[0]:
                 query, asker = dns.recvfrom(4096)

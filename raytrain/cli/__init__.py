@@ -19,7 +19,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(models.demo, data.fetch, data.inspect, data.prepare, models.defaults, models.train, models.evaluate),
+    *(
+        models.demo,
+        data.fetch,
+        data.inspect,
+        data.prepare,
+        models.defaults,
+        models.train,
+        models.evaluate,
+    ),
     *(use.predict, use.recommend, use.explain, models.tune, models.report),
 ):
     app.command()(command)
@@ -33,7 +41,9 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version and exit.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Show the version and exit.")
+    ] = False,
 ) -> None:
     pass
 

@@ -26,16 +26,27 @@ def inspect(
     as_json: o.Json = False,
 ) -> None:
     """Show what is in review files."""
-    o.show(raytrain.inspect(files, columns=columns, where=where, business=business, time_format=time_format), as_json)
+    o.show(
+        raytrain.inspect(
+            files, columns=columns, where=where, business=business, time_format=time_format
+        ),
+        as_json,
+    )
 
 
 def prepare(
     files: o.Files,
     out: o.Out,
-    auxiliary: Annotated[list[str] | None, Option(metavar="FILE", help="Reviews of a second domain.")] = None,
-    core: Annotated[int | None, Option(metavar="K", help="Keep users and items with K reviews or more.")] = None,
+    auxiliary: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Reviews of a second domain.")
+    ] = None,
+    core: Annotated[
+        int | None, Option(metavar="K", help="Keep users and items with K reviews or more.")
+    ] = None,
     split: Annotated[str, Option(help="random, time, cold or column:NAME.")] = "random",
-    train_share: Annotated[float, Option(help="Of the rows, for training and validation together.")] = 0.8,
+    train_share: Annotated[
+        float, Option(help="Of the rows, for training and validation together.")
+    ] = 0.8,
     seed: o.Seed = 0,
     columns: o.Columns = None,
     where: o.Where = None,
@@ -45,10 +56,16 @@ def prepare(
     business: o.Business = None,
     time_format: o.TimeFormat = None,
     vocabulary: Annotated[int, Option(help="The most words to keep.")] = 10_000,
-    aspects: Annotated[str, Option(help="auto, mined, off, or a file that lists aspects.")] = "auto",
+    aspects: Annotated[
+        str, Option(help="auto, mined, off, or a file that lists aspects.")
+    ] = "auto",
     max_aspects: Annotated[int, Option(help="The most aspects to keep in a domain.")] = 40,
-    embedding_model: Annotated[str | None, Option(help="A sentence-embedding model to compare aspects with.")] = None,
-    buckets: Annotated[int | None, Option(help="Groups of users; the most workers that can train.")] = None,
+    embedding_model: Annotated[
+        str | None, Option(help="A sentence-embedding model to compare aspects with.")
+    ] = None,
+    buckets: Annotated[
+        int | None, Option(help="Groups of users; the most workers that can train.")
+    ] = None,
     address: o.Address = None,
     overwrite: o.Overwrite = False,
 ) -> None:

@@ -11,7 +11,9 @@ from raytrain.models import MODELS
 
 Model = Annotated[str, Argument(help=", ".join(MODELS))]
 Preset = Annotated[str | None, Option(help="`paper` follows the publication.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One that `defaults` lists.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="One that `defaults` lists.")
+]
 
 
 def _parsed(settings: list[str] | None) -> dict[str, Any]:
@@ -22,7 +24,9 @@ def _parsed(settings: list[str] | None) -> dict[str, Any]:
     return {key.strip(): value for key, _, value in pairs}
 
 
-def demo(out: Annotated[str | None, Option(help="Keep the demo's files in this new folder.")] = None) -> None:
+def demo(
+    out: Annotated[str | None, Option(help="Keep the demo's files in this new folder.")] = None,
+) -> None:
     """Run everything once, on generated reviews."""
     raytrain.demo(out)
 
@@ -42,11 +46,17 @@ def train(
     config: Annotated[str | None, Option(metavar="F.yaml", help="The model's settings.")] = None,
     settings: Settings = None,
     workers: Annotated[int, Option(help="Each takes a share of the users.")] = 1,
-    gpus_per_worker: Annotated[float | None, Option(help="0 or 1. Default: 1 if there are GPUs.")] = None,
+    gpus_per_worker: Annotated[
+        float | None, Option(help="0 or 1. Default: 1 if there are GPUs.")
+    ] = None,
     cpus_per_worker: Annotated[int | None, Option(help="Default: as many as fit.")] = None,
     seed: o.Seed = 0,
-    all_rows: Annotated[bool, Option("--all-rows", help="Fit on the test rows too, for deployment.")] = False,
-    checkpoint_seconds: Annotated[float | None, Option(help="Time between checkpoints; 0 is every epoch.")] = None,
+    all_rows: Annotated[
+        bool, Option("--all-rows", help="Fit on the test rows too, for deployment.")
+    ] = False,
+    checkpoint_seconds: Annotated[
+        float | None, Option(help="Time between checkpoints; 0 is every epoch.")
+    ] = None,
     address: o.Address = None,
     overwrite: o.Overwrite = False,
 ) -> None:
@@ -57,7 +67,9 @@ def train(
 def evaluate(
     run: o.Run,
     top: Annotated[int, Option(help="The length of the lists that are judged.")] = 10,
-    ranking_users: Annotated[int | None, Option(help="Judge the lists of this many users; 0 for none.")] = None,
+    ranking_users: Annotated[
+        int | None, Option(help="Judge the lists of this many users; 0 for none.")
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Score a run on its test rows, beside baselines."""
@@ -65,7 +77,9 @@ def evaluate(
 
 
 def tune(
-    config: Annotated[str, Argument(metavar="CONFIG.yaml", help="A sweep's file, or the name of a built-in one.")],
+    config: Annotated[
+        str, Argument(metavar="CONFIG.yaml", help="A sweep's file, or the name of a built-in one.")
+    ],
     data: o.Data,
     out: o.Out,
     address: o.Address = None,

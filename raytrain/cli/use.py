@@ -8,8 +8,12 @@ import raytrain
 from raytrain.cli import options as o
 from raytrain.printing import table
 
-Reviews = Annotated[str | None, Option(metavar="FILE", help="Ratings or reviews by users who were not in training.")]
-Domain = Annotated[str | None, Option(help="Of --reviews, if its items' ids don't tell: target or auxiliary.")]
+Reviews = Annotated[
+    str | None, Option(metavar="FILE", help="Ratings or reviews by users who were not in training.")
+]
+Domain = Annotated[
+    str | None, Option(help="Of --reviews, if its items' ids don't tell: target or auxiliary.")
+]
 
 
 def predict(
@@ -34,7 +38,9 @@ def recommend(
     reviews: Reviews = None,
     top: Annotated[int, Option(help="Items for each user.")] = 10,
     out: Annotated[str | None, Option(metavar="FILE", help="Ending in .csv or .parquet.")] = None,
-    popularity: Annotated[float | None, Option(help="How much the order favours much-reviewed items.")] = None,
+    popularity: Annotated[
+        float | None, Option(help="How much the order favours much-reviewed items.")
+    ] = None,
     domain: Domain = None,
     columns: o.Columns = None,
     address: o.Address = None,
@@ -42,7 +48,11 @@ def recommend(
 ) -> None:
     """List the best items that a user has not reviewed. Much-reviewed items get a bonus; see --popularity."""
     found = raytrain.recommend(**locals())
-    print(f"Wrote {out}" if found is None else table(list(found), found.itertuples(index=False), digits=3))
+    print(
+        f"Wrote {out}"
+        if found is None
+        else table(list(found), found.itertuples(index=False), digits=3)
+    )
 
 
 def explain(

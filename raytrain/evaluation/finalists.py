@@ -25,10 +25,17 @@ def finalists(sweep: Place) -> list[Finalist]:
     """None unless the sweep had `keep: finalists`."""
     found, firsts = [], dict[str, Floats]()
     for winner in read_manifest(sweep, "sweep")["winners"]:
-        seeds = [Scores.of(run) for run in (load(sweep / name) for name in winner["runs"]) if run.has_test_rows]
+        seeds = [
+            Scores.of(run)
+            for run in (load(sweep / name) for name in winner["runs"])
+            if run.has_test_rows
+        ]
         if not seeds:
             continue
-        errors, author = np.sqrt(np.mean([np.square(scores.errors) for scores in seeds], axis=0)), seeds[0].author
+        errors, author = (
+            np.sqrt(np.mean([np.square(scores.errors) for scores in seeds], axis=0)),
+            seeds[0].author,
+        )
         first = firsts.setdefault(winner["variant"], errors)
         found.append(
             Finalist(

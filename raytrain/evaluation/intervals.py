@@ -65,6 +65,8 @@ def _estimate(value: float, influence: Floats, users: Labels) -> Estimate:
     count = int(np.count_nonzero(np.bincount(users)))
     if count < 2:
         return Estimate(value, None, None)
-    variance = np.square(np.bincount(users, influence)).sum() * count / (count - 1) / len(influence) ** 2
+    variance = (
+        np.square(np.bincount(users, influence)).sum() * count / (count - 1) / len(influence) ** 2
+    )
     margin = float(stdtrit(count - 1, 0.975) * np.sqrt(variance))
     return Estimate(value, value - margin, value + margin)

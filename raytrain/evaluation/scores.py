@@ -35,17 +35,26 @@ class Scores:
         rows = fitted.by_bucket("test", ["user", "item", "rating"])
         if not len(rows):
             raise RaytrainError(f"the data of {fitted.place} has no test rows")
-        users, items, weights = fitted.user_rows(rows["user"]), fitted.item_rows(rows["item"]), fitted.weights
+        users, items, weights = (
+            fitted.user_rows(rows["user"]),
+            fitted.item_rows(rows["item"]),
+            fitted.weights,
+        )
         rating = rows["rating"].to_numpy()
         activity = weights["counts/target_reviews"][users].long().numpy()
         known_user, known_item = fitted.knows(users).numpy(), (items >= 0).numpy()
-        groups = {"known": known_user & known_item, "unknown_user": ~known_user, "unknown_item": ~known_item}
+        groups = {
+            "known": known_user & known_item,
+            "unknown_user": ~known_user,
+            "unknown_item": ~known_item,
+        }
         names = ["biases"]
         if len(fitted.manifest["scales"]) > 1:
             groups |= {"warm": activity > 0, "cold": activity == 0}
             names.insert(0, "item_biases")
         baselines = {"mean": weights["biases/domain_mean"].expand(len(items))} | {
-            name: predict(Bias, BiasConfig(), weights.part(name), users, items, fitted.scale) for name in names
+            name: predict(Bias, BiasConfig(), weights.part(name), users, items, fitted.scale)
+            for name in names
         }
         return cls(
             rows,

@@ -40,11 +40,17 @@ class Errors:
             )
             for name, theirs in scores.baselines.items()
         }
-        return cls(len(errors), intervals.rmse(errors, author), intervals.mean(abs(errors), author), baselines)
+        return cls(
+            len(errors),
+            intervals.rmse(errors, author),
+            intervals.mean(abs(errors), author),
+            baselines,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         baselines = {
-            name: _flat(vars(found)) | {"verdict": found.difference.verdict} for name, found in self.baselines.items()
+            name: _flat(vars(found)) | {"verdict": found.difference.verdict}
+            for name, found in self.baselines.items()
         }
         return {"n": self.n, **_flat({"rmse": self.rmse, "mae": self.mae}), "baselines": baselines}
 
@@ -77,7 +83,10 @@ class Evaluation:
         return self.overall.mae.value
 
     def to_dict(self) -> dict[str, Any]:
-        groups, ranking = {name: errors.to_dict() for name, errors in self.groups.items()}, self.ranking
+        groups, ranking = (
+            {name: errors.to_dict() for name, errors in self.groups.items()},
+            self.ranking,
+        )
         ranked = ranking and {
             **{"top": ranking.top, "users": ranking.users, "of_users": ranking.of_users},
             **_flat(ranking.model),
@@ -92,7 +101,13 @@ class Evaluation:
             for name, b in overall.baselines.items()
         ]
         by_group = [
-            [name.replace("_", " "), g.n, g.rmse.text(), g.mae.text(), *(b.rmse.value for b in g.baselines.values())]
+            [
+                name.replace("_", " "),
+                g.n,
+                g.rmse.text(),
+                g.mae.text(),
+                *(b.rmse.value for b in g.baselines.values()),
+            ]
             for name, g in self.groups.items()
         ]
         parts = [
@@ -107,7 +122,12 @@ class Evaluation:
                 f"NDCG@{ranking.top}",
                 f"recall@{ranking.top}",
             ]
-            parts.append(table(header, [[name, *(e.text() for e in found.values())] for name, found in lists.items()]))
+            parts.append(
+                table(
+                    header,
+                    [[name, *(e.text() for e in found.values())] for name, found in lists.items()],
+                )
+            )
         return "\n\n".join(parts)
 
     def _label(self, baseline: str) -> str:
@@ -120,4 +140,9 @@ def evaluate(run: PlaceLike, *, top: int = 10, ranking_users: int | None = None)
     fitted = load(run)
     scores = Scores.of(fitted)
     groups = {name: Errors.of(scores, rows) for name, rows in scores.groups.items()}
-    return Evaluation(fitted.manifest["model"], Errors.of(scores), groups, rank(fitted, scores, top, ranking_users))
+    return Evaluation(
+        fitted.manifest["model"],
+        Errors.of(scores),
+        groups,
+        rank(fitted, scores, top, ranking_users),
+    )

@@ -14,7 +14,9 @@ def to_aspects(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     if cells.dtype == pl.String:
         cells = cells.set((cells == "").fill_null(False), None)
     try:
-        aspects = cells.str.json_decode(ASPECTS) if cells.dtype == pl.String else cells.cast(ASPECTS)
+        aspects = (
+            cells.str.json_decode(ASPECTS) if cells.dtype == pl.String else cells.cast(ASPECTS)
+        )
     except pl.exceptions.PolarsError:
         aspects = None
     if aspects is None or len(aspects) != len(cells) or _unsound(aspects, cells).any():
@@ -34,9 +36,15 @@ def _read_one(cell: Any) -> list[dict[str, Any]] | None:
         entries = jsonlines.load(cell) if isinstance(cell, str) else cell
         if not isinstance(entries, list):
             return None
-        pairs = [(entry["aspect"], entry["sentiment"]) if isinstance(entry, dict) else entry for entry in entries]
+        pairs = [
+            (entry["aspect"], entry["sentiment"]) if isinstance(entry, dict) else entry
+            for entry in entries
+        ]
         if not all(isinstance(pair, list | tuple) for pair in pairs):
             return None
-        return [{"aspect": aspect.encode().decode(), "sentiment": float(sentiment)} for aspect, sentiment in pairs]
+        return [
+            {"aspect": aspect.encode().decode(), "sentiment": float(sentiment)}
+            for aspect, sentiment in pairs
+        ]
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
         return None

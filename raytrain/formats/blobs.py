@@ -60,7 +60,9 @@ class Blob:
             with file:
                 yield file
         except _DAMAGE as error:
-            raise RaytrainError(f"{self} is cut short or damaged ({error}); download or copy it again") from None
+            raise RaytrainError(
+                f"{self} is cut short or damaged ({error}); download or copy it again"
+            ) from None
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
@@ -71,7 +73,11 @@ class Blob:
         with self._member() as stream:
             inflated = _inflated(stream)
             data = inflated.read(length)
-            size = len(data) if len(data) < length else round(self.stored_size * length / stream.tell())
+            size = (
+                len(data)
+                if len(data) < length
+                else round(self.stored_size * length / stream.tell())
+            )
             return Head(data, size, is_packed=inflated is not stream or bool(self.members))
 
     def entries(self) -> Iterator["Blob"]:
@@ -83,7 +89,9 @@ class Blob:
     def is_archive(self) -> bool:
         with self.open() as stream:
             start = stream.peek(512)
-            return start[257:263] in (b"ustar\0", b"ustar ") or (_is_zip(start) and stream.seekable())
+            return start[257:263] in (b"ustar\0", b"ustar ") or (
+                _is_zip(start) and stream.seekable()
+            )
 
     @contextmanager
     def _member(self) -> Iterator[io.BufferedReader]:
@@ -94,8 +102,12 @@ class Blob:
                 extract = next(extract for name, _, extract in entries if name == member)
                 try:
                     stream = _buffered(extract())
-                except RuntimeError as error:  # zipfile's word for a password, or a method that it lacks.
-                    raise RaytrainError(f"{self} cannot be unpacked ({error}); unpack it first") from None
+                except (
+                    RuntimeError
+                ) as error:  # zipfile's word for a password, or a method that it lacks.
+                    raise RaytrainError(
+                        f"{self} cannot be unpacked ({error}); unpack it first"
+                    ) from None
             yield stream
 
 
@@ -103,7 +115,9 @@ def _is_zip(start: bytes) -> bool:
     return start.startswith(b"PK\x03\x04")
 
 
-def _entries(stream: io.BufferedReader, stack: ExitStack) -> Iterator[tuple[str, int, Callable[[], Any]]]:
+def _entries(
+    stream: io.BufferedReader, stack: ExitStack
+) -> Iterator[tuple[str, int, Callable[[], Any]]]:
     if _is_zip(stream.peek(4)):
         archive = stack.enter_context(zipfile.ZipFile(stream))
         for info in archive.infolist():
@@ -124,7 +138,11 @@ def _inflated(stream: io.BufferedReader) -> io.BufferedReader:
     codec = next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
     if codec:
         stream = _buffered(pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), codec))
-    return io.BufferedReader(_MacLines(stream), _BUFFER_BYTES) if _MAC_LINE.match(stream.peek(1)) else stream
+    return (
+        io.BufferedReader(_MacLines(stream), _BUFFER_BYTES)
+        if _MAC_LINE.match(stream.peek(1))
+        else stream
+    )
 
 
 class _Raw(io.RawIOBase):

@@ -15,12 +15,16 @@ from raytrain.settings import suggestion
 
 def select_businesses(blob: Blob, conditions: Sequence[Condition]) -> pl.Series:
     """The ids of the businesses that meet every condition."""
-    file, layout = recognise(blob, blob.head(HEAD_BYTES), {"item": "business_id", "text": "categories"}, Need(()))
+    file, layout = recognise(
+        blob, blob.head(HEAD_BYTES), {"item": "business_id", "text": "categories"}, Need(())
+    )
 
     def column(wanted: str) -> str:
         wanted = "categories" if plain(wanted) == "category" else wanted
         if (name := find(wanted, layout.names)) is None:
-            raise RaytrainError(f"--where: {no_such_column(f'the business file {blob}', wanted, layout.names)}")
+            raise RaytrainError(
+                f"--where: {no_such_column(f'the business file {blob}', wanted, layout.names)}"
+            )
         return name
 
     ids, names = column("business_id"), [column(condition.column) for condition in conditions]
@@ -29,7 +33,9 @@ def select_businesses(blob: Blob, conditions: Sequence[Condition]) -> pl.Series:
         lines, rows = chunk.parse(file.parser, list(dict.fromkeys([ids, *names])))
         # One lost business would take all its reviews out of the domain unseen.
         for broken in rows.filter(rows[PROBLEM].is_not_null()).head(1).to_dicts():
-            raise RaytrainError(f"{blob}, {chunk.place(lines, broken[POSITION])}: {broken[PROBLEM]}; mend or remove it")
+            raise RaytrainError(
+                f"{blob}, {chunk.place(lines, broken[POSITION])}: {broken[PROBLEM]}; mend or remove it"
+            )
         parts.append(rows)
     if not parts:
         raise RaytrainError(f"the business file {blob} has no rows")
@@ -37,9 +43,15 @@ def select_businesses(blob: Blob, conditions: Sequence[Condition]) -> pl.Series:
     is_chosen = businesses[ids].is_not_null()
     for condition, name in zip(conditions, names, strict=True):
         cells = businesses[name]
-        is_chosen &= _in_category(blob, cells, condition) if plain(name) == "categories" else condition.holds(cells)
+        is_chosen &= (
+            _in_category(blob, cells, condition)
+            if plain(name) == "categories"
+            else condition.holds(cells)
+        )
     if not is_chosen.any():
-        raise RaytrainError(f"no business in {blob} has {' and '.join(map(str, conditions))}; change --where")
+        raise RaytrainError(
+            f"no business in {blob} has {' and '.join(map(str, conditions))}; change --where"
+        )
     return businesses[ids].filter(is_chosen)
 
 
@@ -53,7 +65,12 @@ def _in_category(blob: Blob, cells: pl.Series, condition: Condition) -> pl.Serie
         wanted = ",".join(part.strip() for part in value.lower().split(","))
         has_it = fenced.str.contains(f",{wanted},", literal=True)
         if not has_it.any():
-            commonest = listed.str.split(",").explode(empty_as_null=False).value_counts(sort=True)[:, 0].to_list()
+            commonest = (
+                listed.str.split(",")
+                .explode(empty_as_null=False)
+                .value_counts(sort=True)[:, 0]
+                .to_list()
+            )
             hint = suggestion(value, commonest)
             hint = hint if "did you mean" in hint else suggestion(value, commonest[:10])
             raise RaytrainError(f"no business in {blob} has the category {value!r}{hint}")

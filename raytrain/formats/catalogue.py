@@ -11,9 +11,7 @@ _EVERY_YEAR = (
     "Grocery_and_Gourmet_Food Home_and_Kitchen Kindle_Store Movies_and_TV Musical_Instruments Office_Products "
     "Patio_Lawn_and_Garden Pet_Supplies Sports_and_Outdoors Tools_and_Home_Improvement Toys_and_Games Video_Games"
 )
-_SINCE_2018 = (
-    "All_Beauty Appliances Arts_Crafts_and_Sewing Gift_Cards Industrial_and_Scientific Magazine_Subscriptions Software"
-)
+_SINCE_2018 = "All_Beauty Appliances Arts_Crafts_and_Sewing Gift_Cards Industrial_and_Scientific Magazine_Subscriptions Software"
 _YELP = (
     "Yelp's data needs a sign-up, so it cannot be fetched. Accept the terms at https://www.yelp.com/dataset and "
     "download the JSON archive. Pass that file as it is: raytrain prepare FILE --where category=Restaurants --out DATA"
@@ -29,7 +27,9 @@ class _Edition:
 
     def paths(self) -> dict[str, str]:
         names = sorted(f"{_EVERY_YEAR} {self.categories}".split())
-        cores = {f"{name}_5": self.five_core.format(name) for name in names} if self.five_core else {}
+        cores = (
+            {f"{name}_5": self.five_core.format(name) for name in names} if self.five_core else {}
+        )
         return {name: self.whole.format(name) for name in names} | cores
 
 
@@ -80,5 +80,7 @@ def look_up(name: str) -> Dump:
             return Dump(edition, _EDITIONS[edition].host, path)
     whole = [known for known in paths if not known.endswith("_5")]
     if category.endswith("_5") and not _EDITIONS[edition].five_core:
-        raise RaytrainError(f"{edition} has no 5-core with text; fetch the whole category and prepare it with --core 5")
+        raise RaytrainError(
+            f"{edition} has no 5-core with text; fetch the whole category and prepare it with --core 5"
+        )
     raise RaytrainError(f"{edition} has no category {category!r}{suggestion(category, whole)}")

@@ -30,7 +30,16 @@ _FORMATS = {
     ("table", "productid userid helpfulnessnumerator"): "Kaggle Amazon Fine Food",
     ("table", "businessid userid stars"): "Yelp",
 }
-_DESCRIBES_ITEMS = {"title", "name", "price", "categories", "salesrank", "description", "imurl", "maincategory"}
+_DESCRIBES_ITEMS = {
+    "title",
+    "name",
+    "price",
+    "categories",
+    "salesrank",
+    "description",
+    "imurl",
+    "maincategory",
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,9 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", bare)
 
 
-_USUAL = {role: list(dict.fromkeys(map(plain, names.split()))) for role, names in USUAL_NAMES.items()}
+_USUAL = {
+    role: list(dict.fromkeys(map(plain, names.split()))) for role, names in USUAL_NAMES.items()
+}
 
 
 def roles_among(names: Sequence[str]) -> int:
@@ -67,14 +78,20 @@ def find(wanted: str, names: Sequence[str]) -> str | None:
         return wanted
     if loose := [name for name in names if plain(name) == plain(wanted)]:
         return loose[0]
-    return names[int(wanted) - 1] if re.fullmatch(r"[1-9][0-9]{0,5}", wanted) and int(wanted) <= len(names) else None
+    return (
+        names[int(wanted) - 1]
+        if re.fullmatch(r"[1-9][0-9]{0,5}", wanted) and int(wanted) <= len(names)
+        else None
+    )
 
 
 def no_such_column(source: str, wanted: str, names: Sequence[str]) -> str:
     return f"{source} has no column {wanted!r}{suggestion(wanted, list(names[:40]))}"
 
 
-def map_roles(source: str, names: Sequence[str], given: Mapping[str, str], need: Need) -> dict[str, str]:
+def map_roles(
+    source: str, names: Sequence[str], given: Mapping[str, str], need: Need
+) -> dict[str, str]:
     """Role -> column. What the user gave comes first, and usual names fill the rest."""
     roles = need.required + need.optional
     mapping: dict[str, str] = {}
@@ -84,7 +101,9 @@ def map_roles(source: str, names: Sequence[str], given: Mapping[str, str], need:
                 raise NoReviewsError(no_such_column(source, given[role], names))
             mapping[role] = name
     if "user" in mapping and mapping["user"] == mapping.get("item"):
-        raise RaytrainError(f"{source}: --column names {mapping['user']!r} as both the user and the item")
+        raise RaytrainError(
+            f"{source}: --column names {mapping['user']!r} as both the user and the item"
+        )
     for role in roles:
         free = [name for name in names if name not in mapping.values()]
         if role not in given and (name := _usual_column(source, role, free)):
@@ -111,11 +130,19 @@ def _usual_column(source: str, role: str, names: Sequence[str]) -> str | None:
 def _lacking(source: str, missing: list[str], names: Sequence[str]) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:20]) + (", ..." if len(names) > 20 else "")
     found = {plain(name) for name in names}
-    if "user" in missing and found & {"asin", "parentasin", "businessid"} and found & _DESCRIBES_ITEMS:
-        remedy = "pass the review file, and this one with --business" if "businessid" in found else None
+    if (
+        "user" in missing
+        and found & {"asin", "parentasin", "businessid"}
+        and found & _DESCRIBES_ITEMS
+    ):
+        remedy = (
+            "pass the review file, and this one with --business" if "businessid" in found else None
+        )
         return f"{source} is item metadata, not reviews (its columns are {shown}); {remedy or 'pass the review file'}"
     flags = " ".join(f"--column {role}=NAME" for role in missing)
-    return f"{source} has no {' or '.join(missing)} column among {shown}; say which it is with {flags}"
+    return (
+        f"{source} has no {' or '.join(missing)} column among {shown}; say which it is with {flags}"
+    )
 
 
 def format_name(family: str, syntax: str, names: Sequence[str]) -> str:

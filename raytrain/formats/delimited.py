@@ -13,7 +13,17 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raytrain.formats.lines import NEWLINE, RECORD_LIMIT, RETURN, Codes, Lines, Offsets, decode, find_all, slices
+from raytrain.formats.lines import (
+    NEWLINE,
+    RECORD_LIMIT,
+    RETURN,
+    Codes,
+    Lines,
+    Offsets,
+    decode,
+    find_all,
+    slices,
+)
 from raytrain.formats.schema import POSITION, PROBLEM
 
 _QUOTE, _SPACE = ord('"'), ord(" ")
@@ -47,9 +57,13 @@ class Delimited:
     def parse(self, lines: Lines, columns: Sequence[str]) -> pl.DataFrame:
         records = self.split(lines.data)
         width = len(self.names)
-        rows = pl.DataFrame({POSITION: records.line_numbers, "width": records.widths, "open": records.is_unclosed})
+        rows = pl.DataFrame(
+            {POSITION: records.line_numbers, "width": records.widths, "open": records.is_unclosed}
+        )
         is_ragged = pl.Series(records.widths != width)
-        if (longer := np.flatnonzero(records.widths == width + 1)).size:  # A separator at the end adds no value.
+        if (
+            longer := np.flatnonzero(records.widths == width + 1)
+        ).size:  # A separator at the end adds no value.
             is_ragged.scatter(longer, self.cells(records, records.firsts[longer] + width) != "")
         problem = (
             pl.when(is_ragged)
@@ -59,10 +73,16 @@ class Delimited:
         )
         lasts = records.firsts + records.widths - 1
         cells = [
-            self.cells(records, np.minimum(records.firsts + self.names.index(name), lasts)).alias(name)
+            self.cells(records, np.minimum(records.firsts + self.names.index(name), lasts)).alias(
+                name
+            )
             for name in columns
         ]
-        return rows.select(POSITION, problem.alias(PROBLEM)).hstack(cells).filter(pl.Series(~records.is_blank))
+        return (
+            rows.select(POSITION, problem.alias(PROBLEM))
+            .hstack(cells)
+            .filter(pl.Series(~records.is_blank))
+        )
 
     def split(self, data: bytes) -> Records:
         data = decode(data).encode() + (b"" if data.endswith(b"\n") else b"\n")
@@ -77,8 +97,17 @@ class Delimited:
         is_unclosed = np.zeros(len(widths), bool)
         is_unclosed[np.searchsorted(starts, unclosed, "right") - 1] = True
         nothing = ' *(?:"")? *'
-        is_blank = pl.Series(slices(data, starts)).str.contains(f"^(?:{nothing}[{self.separator}])*{nothing}\r*\n$")
-        return Records(slices(data, bounds), firsts[:-1], widths, line_numbers, is_blank.to_numpy(), is_unclosed)
+        is_blank = pl.Series(slices(data, starts)).str.contains(
+            f"^(?:{nothing}[{self.separator}])*{nothing}\r*\n$"
+        )
+        return Records(
+            slices(data, bounds),
+            firsts[:-1],
+            widths,
+            line_numbers,
+            is_blank.to_numpy(),
+            is_unclosed,
+        )
 
     def cells(self, records: Records, fields: Offsets) -> pl.Series:
         """The values of some fields, without their separator, padding and quotes."""
@@ -86,8 +115,14 @@ class Delimited:
         cells = chosen.str.strip_suffix(self.separator).str.strip_chars(" \r\n")
         if not self.quoted or not (opens := cells.str.starts_with('"')).any():
             return cells
-        inside = cells.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
-        return inside.zip_with(opens & cells.str.ends_with('"') & (cells.str.len_bytes() > 1), cells)
+        inside = (
+            cells.str.strip_prefix('"')
+            .str.strip_suffix('"')
+            .str.replace_all('""', '"', literal=True)
+        )
+        return inside.zip_with(
+            opens & cells.str.ends_with('"') & (cells.str.len_bytes() > 1), cells
+        )
 
     def _quotes(self, codes: Codes) -> tuple[Offsets, Offsets]:
         """The offsets at which quoted fields open and close, in turn; and those of quotes that never close."""
@@ -105,12 +140,16 @@ class Delimited:
             pairs &= ~self._holds_a_record(codes, first)
         # Where pairs overlap, the first one's closing quote cannot also open the second.
         order = np.arange(len(pairs))
-        opens = np.flatnonzero(pairs & ((order - np.maximum.accumulate(np.where(pairs, -1, order))) % 2 == 1))
+        opens = np.flatnonzero(
+            pairs & ((order - np.maximum.accumulate(np.where(pairs, -1, order))) % 2 == 1)
+        )
         can_open[opens] = can_open[opens + 1] = False
         unclosed = np.flatnonzero(can_open)
         if self.separator == "\t":  # Many writers of TSV do not quote at all.
             unclosed = unclosed[:0]
-        elif len(unclosed):  # A partner on the same line makes a quotation, as in: "Great" is too much.
+        elif len(
+            unclosed
+        ):  # A partner on the same line makes a quotation, as in: "Great" is too much.
             line = np.searchsorted(find_all(codes, NEWLINE), first)
             unclosed = unclosed[np.r_[line[1:] > line[:-1], True][unclosed]]
         return np.column_stack([first[opens], last[opens + 1]]).ravel(), first[unclosed]

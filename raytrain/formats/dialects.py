@@ -19,7 +19,9 @@ _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 _SMALL_NUMBER = re.compile(r"[-+]?(\d{1,2}|100)([.,]\d*)?([eE][-+]?0+)?")
 _TIME = re.compile(r"\d[-+\d\s.,:/eETZ]{6,}")
 _AMAZON_USER = re.compile(r"A[0-9A-Z]{8,}(_\d+)*")
-_AMAZON_ITEM = re.compile(r"B[0-9A-Z]{9}|\d{1,9}[\dX]")  # A spreadsheet strips an ISBN's leading zeros.
+_AMAZON_ITEM = re.compile(
+    r"B[0-9A-Z]{9}|\d{1,9}[\dX]"
+)  # A spreadsheet strips an ISBN's leading zeros.
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,14 @@ class _Sample:
     def of(cls, lines: Lines, separator: str) -> "_Sample":
         parser = Delimited(separator)
         records = parser.split(lines.data)
-        chosen = np.flatnonzero(~records.is_blank & (records.widths <= _COLUMN_LIMIT))[:_SAMPLE_ROWS]
+        chosen = np.flatnonzero(~records.is_blank & (records.widths <= _COLUMN_LIMIT))[
+            :_SAMPLE_ROWS
+        ]
         stop = (records.firsts + records.widths)[chosen].max(initial=0)
         cells = parser.cells(records, np.arange(stop)).to_list()
-        rows = [cells[records.firsts[row] : records.firsts[row] + records.widths[row]] for row in chosen]
+        rows = [
+            cells[records.firsts[row] : records.firsts[row] + records.widths[row]] for row in chosen
+        ]
         return cls(separator, rows, records.line_numbers[chosen].tolist())
 
     @property
@@ -56,17 +62,27 @@ def recognise(source: str, lines: Lines, given: Mapping[str, str], need: Need) -
     asked = {plain(name) for name in given.values() if name and not name.isdigit()}
 
     def known_names(row: list[str]) -> int:
-        return roles_among([name for name in row if plain(name) not in asked]) + len(asked & set(map(plain, row)))
+        return roles_among([name for name in row if plain(name) not in asked]) + len(
+            asked & set(map(plain, row))
+        )
 
-    tops = [(sample, index, row) for sample in samples for index, row in enumerate(sample.rows[:_TITLE_ROWS])]
+    tops = [
+        (sample, index, row)
+        for sample in samples
+        for index, row in enumerate(sample.rows[:_TITLE_ROWS])
+    ]
     if not tops:
         return None
     sample, index, row = max(tops, key=lambda top: known_names(top[2]))
     if known_names(row) >= 2:
         if index:
-            say(f"{source}: the header is on line {sample.line_numbers[index] + 1}; the lines above it are not read")
+            say(
+                f"{source}: the header is on line {sample.line_numbers[index] + 1}; the lines above it are not read"
+            )
         return _with_header(lines, sample, index)
-    sample = max(samples, key=lambda sample: (len(sample.full_rows) * (sample.width > 1), sample.width))
+    sample = max(
+        samples, key=lambda sample: (len(sample.full_rows) * (sample.width > 1), sample.width)
+    )
     rows = sample.full_rows
     if sample.width < 2 or 2 * len(rows) < len(sample.rows):
         return None
@@ -85,14 +101,20 @@ def are_amazon_ids(users: Sequence[str], items: Sequence[str]) -> bool:
 
 
 def _mostly(pattern: re.Pattern[str], values: Sequence[str]) -> bool:
-    return bool(values) and sum(bool(pattern.fullmatch(value)) for value in values) >= 0.8 * len(values)
+    return bool(values) and sum(bool(pattern.fullmatch(value)) for value in values) >= 0.8 * len(
+        values
+    )
 
 
 def _has_words_over_numbers(rows: list[list[str]], need: Need) -> bool:
     first, *others = rows
-    tops = [top for column, top in enumerate(first) if _mostly(_NUMBER, [row[column] for row in others])]
+    tops = [
+        top for column, top in enumerate(first) if _mostly(_NUMBER, [row[column] for row in others])
+    ]
     # Among PAIRS, a column of numbers is ids, and one id may well be a word.
-    return bool(tops) and not any(re.search(r"\d", top) for top in (tops if "rating" in need.required else first))
+    return bool(tops) and not any(
+        re.search(r"\d", top) for top in (tops if "rating" in need.required else first)
+    )
 
 
 def _with_header(lines: Lines, sample: _Sample, index: int) -> Layout:
@@ -102,15 +124,21 @@ def _with_header(lines: Lines, sample: _Sample, index: int) -> Layout:
     names: list[str] = []
     for position, name in enumerate(header, 1):
         # A repeated name is kept apart by spaces, so that it still counts as a rival for its role.
-        names.append((name or str(position)) + " " * header[: position - 1].count(name) * bool(name))
+        names.append(
+            (name or str(position)) + " " * header[: position - 1].count(name) * bool(name)
+        )
     start = int(lines.bounds[sample.line_numbers[index]])
     # Amazon's own TSV has quotes as plain characters.
-    parser = Delimited(sample.separator, tuple(names), quoted=not lines.data.startswith(b"marketplace\t", start))
+    parser = Delimited(
+        sample.separator, tuple(names), quoted=not lines.data.startswith(b"marketplace\t", start)
+    )
     end = parser.next_record(lines.data, start) or len(lines.data)
     return Layout(parser, "table", _SYNTAX[sample.separator], names, end)
 
 
-def _order(source: str, columns: Mapping[str, Sequence[str]], given: Mapping[str, str], need: Need) -> dict[str, str]:
+def _order(
+    source: str, columns: Mapping[str, Sequence[str]], given: Mapping[str, str], need: Need
+) -> dict[str, str]:
     """Ratings-only files hold two ids, in an order that depends on the year, then a rating and perhaps a time."""
     implied: dict[str, str] = {}
     free = [name for name in columns if name not in given.values()]

@@ -23,7 +23,9 @@ _TIMEOUT_SECONDS = 30
 _MEGABYTE = 1_000_000
 
 
-def fetch(name: str, *, cache: str | os.PathLike[str] | None = None, mirror: str | None = None) -> Path:
+def fetch(
+    name: str, *, cache: str | os.PathLike[str] | None = None, mirror: str | None = None
+) -> Path:
     """The path of the dump `name`, such as amazon2023/Video_Games, which is downloaded unless the cache has it.
 
     `mirror` (or RAYTRAIN_MIRROR) replaces the publisher's `https://host`. `cache` defaults to RAYTRAIN_CACHE, then to
@@ -34,24 +36,33 @@ def fetch(name: str, *, cache: str | os.PathLike[str] | None = None, mirror: str
     if not re.match(r"https?://[^/]", host):
         raise RaytrainError(f"the mirror {host!r} must begin with http:// or https://")
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "raytrain")
-    folder = Path(cache or os.environ.get("RAYTRAIN_CACHE") or default).expanduser().resolve() / dump.edition
+    folder = (
+        Path(cache or os.environ.get("RAYTRAIN_CACHE") or default).expanduser().resolve()
+        / dump.edition
+    )
     target = folder / dump.path.rpartition("/")[2]
     try:
         if not target.exists():
             folder.mkdir(parents=True, exist_ok=True)
             _download(f"{host.rstrip('/')}/{dump.path}", target)
     except OSError as error:
-        raise RaytrainError(f"cannot write to {folder}: {error}; free some space, or set RAYTRAIN_CACHE") from None
+        raise RaytrainError(
+            f"cannot write to {folder}: {error}; free some space, or set RAYTRAIN_CACHE"
+        ) from None
     return target
 
 
 def _download(url: str, target: Path) -> None:
-    draft, version = (target.with_name(f".{target.name}.{ending}") for ending in ("partial", "version"))
+    draft, version = (
+        target.with_name(f".{target.name}.{ending}") for ending in ("partial", "version")
+    )
     with draft.open("ab") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise RaytrainError(f"another raytrain command is fetching {target}; wait for it") from None
+            raise RaytrainError(
+                f"another raytrain command is fetching {target}; wait for it"
+            ) from None
         if target.exists():  # The other command has just finished.
             return
         say(f"Fetching {url}")
@@ -74,7 +85,9 @@ def _persist(url: str, file: BinaryIO, version: Path) -> None:
         furthest = max(furthest, file.tell())
         if failures > len(RETRY_SECONDS):
             resume = " to resume" if file.tell() else ""
-            raise RaytrainError(f"cannot fetch {url}: {problem}; check the connection and repeat the command{resume}")
+            raise RaytrainError(
+                f"cannot fetch {url}: {problem}; check the connection and repeat the command{resume}"
+            )
         time.sleep(RETRY_SECONDS[failures - 1] if failures else 0)
 
 
@@ -83,14 +96,18 @@ def _attempt(url: str, file: BinaryIO, version: Path) -> str | None:
     headers = {"User-Agent": "raytrain"}
     if file.tell():
         headers["Range"] = f"bytes={file.tell()}-"
-        if version.exists() and version.read_text():  # If the file has changed since, the server sends it whole.
+        if (
+            version.exists() and version.read_text()
+        ):  # If the file has changed since, the server sends it whole.
             headers["If-Range"] = version.read_text()
     try:
         with urlopen(Request(url, headers=headers), timeout=_TIMEOUT_SECONDS) as response:
             if response.status != HTTPStatus.PARTIAL_CONTENT:
                 _restart(file)
                 tag = response.headers.get("ETag", "")
-                version.write_text(tag if tag.startswith('"') else response.headers.get("Last-Modified", ""))
+                version.write_text(
+                    tag if tag.startswith('"') else response.headers.get("Last-Modified", "")
+                )
             total = None if response.length is None else file.tell() + response.length
             with bar("MB", total and total // _MEGABYTE) as update:
                 while block := response.read1(_MEGABYTE):
@@ -99,9 +116,14 @@ def _attempt(url: str, file: BinaryIO, version: Path) -> str | None:
             return None if total in (None, file.tell()) else "the connection closed early"
     except HTTPError as error:
         error.close()
-        if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # There is no more; the check will tell.
+        if (
+            error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+        ):  # There is no more; the check will tell.
             return None
-        if error.code < HTTPStatus.INTERNAL_SERVER_ERROR and error.code != HTTPStatus.TOO_MANY_REQUESTS:
+        if (
+            error.code < HTTPStatus.INTERNAL_SERVER_ERROR
+            and error.code != HTTPStatus.TOO_MANY_REQUESTS
+        ):
             raise RaytrainError(
                 f"cannot fetch {url}: {error}; if it has moved, set RAYTRAIN_MIRROR or download it by hand"
             ) from None

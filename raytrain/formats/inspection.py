@@ -62,13 +62,19 @@ class Inspection:
         lines += [f"filtered  {self.filtered:,}, by --where"] if self.filtered else []
         lines.append(f"skipped   {self.skipped:,}")
         for row in self.skipped_rows:
-            where = f" ({row['place']} of {row['file']}: {row['content'][:80]!r})" if row["place"] else ""
+            where = (
+                f" ({row['place']} of {row['file']}: {row['content'][:80]!r})"
+                if row["place"]
+                else ""
+            )
             lines.append(f"  {row['rows']:,}: {row['reason']}{where}")
         if self.ratings:
             most, width = max(self.ratings.values()), max(map(len, self.ratings))
             lines += ["", "ratings"]
             for rating, rows in self.ratings.items():
-                lines.append(f"  {rating:>{width}}  {rows:>{len(f'{most:,}')},}  {'#' * round(40 * rows / most)}")
+                lines.append(
+                    f"  {rating:>{width}}  {rows:>{len(f'{most:,}')},}  {'#' * round(40 * rows / most)}"
+                )
         lines += [f"\nProblem: {problem}" for problem in self.problems]
         return "\n".join(line.rstrip() for line in lines)
 
@@ -100,11 +106,19 @@ class _Distinct:
     def add(self, ids: pl.Series) -> None:
         hashes = ids.hash().to_numpy()
         hashes = hashes[hashes < self._smallest[-1]] if self.is_estimate else hashes
-        merged = np.sort(np.concatenate([self._smallest, np.sort(hashes)]), kind="stable")  # Merges two sorted runs.
-        self._smallest = merged[np.r_[True, merged[1:] != merged[:-1]][: len(merged)]][: EXACT_IDS + 1]
+        merged = np.sort(
+            np.concatenate([self._smallest, np.sort(hashes)]), kind="stable"
+        )  # Merges two sorted runs.
+        self._smallest = merged[np.r_[True, merged[1:] != merged[:-1]][: len(merged)]][
+            : EXACT_IDS + 1
+        ]
 
     def count(self) -> int:
-        return round(EXACT_IDS * 2**64 / int(self._smallest[-1])) if self.is_estimate else len(self._smallest)
+        return (
+            round(EXACT_IDS * 2**64 / int(self._smallest[-1]))
+            if self.is_estimate
+            else len(self._smallest)
+        )
 
 
 class _Tally:
@@ -124,10 +138,14 @@ class _Tally:
         reasons, examples = count_reasons(batch.skipped)
         self.reasons.update(reasons)
         self.examples = {**examples, **self.examples}
-        self.looks_swapped |= are_amazon_ids(reviews["item"].head(200).to_list(), reviews["user"].head(200).to_list())
+        self.looks_swapped |= are_amazon_ids(
+            reviews["item"].head(200).to_list(), reviews["user"].head(200).to_list()
+        )
         self._add_ratings(reviews["rating"])
         # Only the whole histogram tells whether zeros count, so they wait, for as long as they are few.
-        self.zeros.append(reviews.filter(pl.col("rating") == 0).with_columns(pl.col("text").str.head(1)))
+        self.zeros.append(
+            reviews.filter(pl.col("rating") == 0).with_columns(pl.col("text").str.head(1))
+        )
         self._count(reviews.filter(pl.col("rating") != 0))
         if sum(map(len, self.zeros)) > 100_000:
             self._count_zeros()
@@ -141,7 +159,9 @@ class _Tally:
         self.counts.update({role: reviews[role].count() for role in ("text", "time", "aspects")})
         self.users.add(reviews["user"])
         self.items.add(reviews["item"])
-        self.times += [time for time in (reviews["time"].min(), reviews["time"].max()) if time is not None]
+        self.times += [
+            time for time in (reviews["time"].min(), reviews["time"].max()) if time is not None
+        ]
 
     def _count_zeros(self) -> None:
         self._count(pl.concat(self.zeros))
@@ -150,12 +170,20 @@ class _Tally:
     def result(self, sources: list[Source]) -> Inspection:
         if stray_ratings(self.ratings):
             self.reasons[STRAY_RATING] = self.ratings.pop(0.0)
-            self.examples[STRAY_RATING] = {"file": None, "place": None, "reason": STRAY_RATING, "content": None}
+            self.examples[STRAY_RATING] = {
+                "file": None,
+                "place": None,
+                "reason": STRAY_RATING,
+                "content": None,
+            }
         else:
             self._count_zeros()
         return Inspection(
             format=" + ".join(dict.fromkeys(source.format for source in sources)),
-            files=[{"name": each.name, "format": each.format, "columns": each.columns} for each in sources],
+            files=[
+                {"name": each.name, "format": each.format, "columns": each.columns}
+                for each in sources
+            ],
             reviews=self.ratings.total(),
             users=self.users.count(),
             items=self.items.count(),
@@ -168,7 +196,10 @@ class _Tally:
             first_date=_date(min(self.times)) if self.times else None,
             last_date=_date(max(self.times)) if self.times else None,
             ratings=_histogram(self.ratings),
-            skipped_rows=[{**self.examples[each], "rows": rows} for each, rows in self.reasons.most_common(_REASONS)],
+            skipped_rows=[
+                {**self.examples[each], "rows": rows}
+                for each, rows in self.reasons.most_common(_REASONS)
+            ],
             problems=self._problems(sources[0].columns["rating"]),
         )
 
@@ -176,18 +207,27 @@ class _Tally:
         problems = []
         try:
             check_reasons(
-                "prepare would stop", self.ratings.total() + self.counts["filtered"], self.reasons, self.examples
+                "prepare would stop",
+                self.ratings.total() + self.counts["filtered"],
+                self.reasons,
+                self.examples,
             )
         except RaytrainError as error:
             problems.append(str(error))
         if self.counts["filtered"] and not self.ratings:
             problems.append("--where leaves no rows; check how its values are spelt")
         if self.looks_swapped:
-            problems.append("the users look like Amazon's products and the items like its users; swap with --column")
+            problems.append(
+                "the users look like Amazon's products and the items like its users; swap with --column"
+            )
         if len(self.ratings) == 1:
-            problems.append("every rating is the same, so there is nothing to learn; check --column rating=NAME")
+            problems.append(
+                "every rating is the same, so there is nothing to learn; check --column rating=NAME"
+            )
         if self.ratings.keys() == {0, 1, 2, 3, 4, 5}:
-            problems.append(f"0 is common, so it is taken for a rating; if not, add --where '{rating_column}!=0'")
+            problems.append(
+                f"0 is common, so it is taken for a rating; if not, add --where '{rating_column}!=0'"
+            )
         return problems
 
 
@@ -195,7 +235,10 @@ def _histogram(ratings: Counter[float]) -> dict[str, int]:
     if len(ratings) <= _BARS:
         return {f"{rating:g}": ratings[rating] for rating in sorted(ratings)}
     counts, edges = np.histogram(list(ratings), bins=10, weights=list(ratings.values()))
-    return {f"{low:g} to {high:g}": int(rows) for low, high, rows in zip(edges, edges[1:], counts, strict=False)}
+    return {
+        f"{low:g} to {high:g}": int(rows)
+        for low, high, rows in zip(edges, edges[1:], counts, strict=False)
+    }
 
 
 def _date(milliseconds: int) -> str:

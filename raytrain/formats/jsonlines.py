@@ -55,7 +55,9 @@ def recognise(sample: Lines) -> Layout | None:
     commonest = {plain(key): count for key, count in reversed(keys.most_common())}
     names = [key for key, count in keys.items() if 10 * count > commonest[plain(key)]]
     literals = 2 * sum(line.startswith(("{'", "{u'")) for line in lines) > len(lines)
-    return Layout(JsonLines(literals), "json", "Python literals" if literals else "JSON Lines", names)
+    return Layout(
+        JsonLines(literals), "json", "Python literals" if literals else "JSON Lines", names
+    )
 
 
 def load(text: str) -> Any:
@@ -110,7 +112,9 @@ def _parse_each(lines: Lines, numbers: Offsets, schema: dict[str, Any]) -> pl.Da
 
 
 def _rows(rows: list[list[Any]], schema: dict[str, Any]) -> pl.DataFrame:
-    return pl.DataFrame(rows, schema={**schema, POSITION: pl.Int64, PROBLEM: pl.String}, orient="row")
+    return pl.DataFrame(
+        rows, schema={**schema, POSITION: pl.Int64, PROBLEM: pl.String}, orient="row"
+    )
 
 
 def _as_text(value: Any) -> str | None:
@@ -124,7 +128,11 @@ def _as_text(value: Any) -> str | None:
     except (TypeError, ValueError, RecursionError):
         raise ValueError("not valid JSON") from None
     # Python literals spell an emoji as two surrogates, and a review that was cut short may end in half of one.
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return (
+        text
+        if text.isascii()
+        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    )
 
 
 def _literals_as_json(lines: Lines) -> Lines:
@@ -132,6 +140,10 @@ def _literals_as_json(lines: Lines) -> Lines:
     token = pl.element()
     inside = token.str.strip_prefix("u").str.slice(1).str.head(-1).str.replace_many(_ESCAPES)
     is_string = token.str.contains("""^u?['"].""")
-    translated = pl.when(is_string).then('"' + inside + '"').otherwise(token.str.replace_many(_WORDS))
-    joined = lines.series().str.extract_all(_TOKEN).list.eval(translated).list.join("").str.join("\n")
+    translated = (
+        pl.when(is_string).then('"' + inside + '"').otherwise(token.str.replace_many(_WORDS))
+    )
+    joined = (
+        lines.series().str.extract_all(_TOKEN).list.eval(translated).list.join("").str.join("\n")
+    )
     return Lines(joined.cast(pl.Binary).item() + b"\n")

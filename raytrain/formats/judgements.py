@@ -29,13 +29,22 @@ def check_skipped(name: str, rows_read: int, skipped: pa.Table) -> None:
 def count_reasons(skipped: pa.Table) -> tuple[Counter[str], Examples]:
     """The number of rows skipped for each reason, and the first of them."""
     rows = pl.DataFrame(skipped)
-    examples = {row["reason"]: row for row in rows.unique("reason", keep="first", maintain_order=True).to_dicts()}
+    examples = {
+        row["reason"]: row
+        for row in rows.unique("reason", keep="first", maintain_order=True).to_dicts()
+    }
     return Counter(dict(rows.group_by("reason", maintain_order=True).len().iter_rows())), examples
 
 
 def check_reasons(name: str, rows_read: int, reasons: Counter[str], examples: Examples) -> None:
     total = rows_read + reasons.total()
-    broken = Counter({reason: rows for reason, rows in reasons.items() if reason not in (ANONYMOUS, STRAY_RATING)})
+    broken = Counter(
+        {
+            reason: rows
+            for reason, rows in reasons.items()
+            if reason not in (ANONYMOUS, STRAY_RATING)
+        }
+    )
     if broken.total() > max(BROKEN_SHARE * total, min(BROKEN_ROWS, total // 3)):
         raise RaytrainError(
             f"{name}: {broken.total():,} of {total:,} rows are broken, too many to skip. "
@@ -46,7 +55,9 @@ def check_reasons(name: str, rows_read: int, reasons: Counter[str], examples: Ex
 def commonest_reason(reasons: Counter[str], examples: Examples) -> str:
     [(reason, _)] = reasons.most_common(1)
     first = examples[reason]
-    return f"Mostly: {reason}, as at {first['place']} of {first['file']}: {first['content'][:120]!r}"
+    return (
+        f"Mostly: {reason}, as at {first['place']} of {first['file']}: {first['content'][:120]!r}"
+    )
 
 
 def stray_ratings(histogram: Mapping[float, int]) -> list[float]:

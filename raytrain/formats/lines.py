@@ -28,13 +28,17 @@ def find_all(data: bytes | Codes, *codes: int) -> Offsets:
     array, found = np.frombuffer(data, np.uint8), [np.empty(0, np.int64)]
     for start in range(0, len(array), _BLOCK_BYTES):
         block = array[start : start + _BLOCK_BYTES]
-        found.append(start + np.flatnonzero(reduce(np.logical_or, (block == code for code in codes))))
+        found.append(
+            start + np.flatnonzero(reduce(np.logical_or, (block == code for code in codes)))
+        )
     return np.concatenate(found)
 
 
 def slices(text: bytes, bounds: Offsets) -> pa.Array:
     """The parts of sound UTF-8 between `bounds`, without a copy."""
-    return pa.LargeStringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(text))
+    return pa.LargeStringArray.from_buffers(
+        len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(text)
+    )
 
 
 @dataclass(frozen=True)

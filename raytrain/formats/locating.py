@@ -46,7 +46,9 @@ def locate(where: PlaceLike) -> list[Found]:
 
 def _find(place: Place) -> Found:
     if kind := kind_of(place):
-        raise RaytrainError(f"{place} was made by `raytrain {MADE_BY[kind]}`; this needs files of reviews")
+        raise RaytrainError(
+            f"{place} was made by `raytrain {MADE_BY[kind]}`; this needs files of reviews"
+        )
     if place.is_folder():
         return _collect(str(place), (inner for blob in _walk(place) for inner in _unpack(blob)))
     return _collect(str(place), _unpack(_blob(place, place.info())))
@@ -106,7 +108,8 @@ def _glob(pattern: Place) -> list[Place]:
         child
         for folder in folders
         for child in folder.children()
-        if child.name == pattern.name or (fnmatchcase(child.name, pattern.name) and not _HIDDEN.match(child.name))
+        if child.name == pattern.name
+        or (fnmatchcase(child.name, pattern.name) and not _HIDDEN.match(child.name))
     ]
 
 

@@ -49,7 +49,10 @@ class ReadOptions(Settings):
     @classmethod
     def _read_columns(cls, given: Any) -> Any:
         if isinstance(given, str | list | tuple):
-            parts = [str(entry).partition("=") for entry in ([given] if isinstance(given, str) else given)]
+            parts = [
+                str(entry).partition("=")
+                for entry in ([given] if isinstance(given, str) else given)
+            ]
             if not all(sign for _, sign, _ in parts):
                 raise ValueError("write ROLE=COLUMN, such as rating=Score")
             given = {role: name for role, _, name in parts}
@@ -64,7 +67,10 @@ class ReadOptions(Settings):
     @classmethod
     def _read_where(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
-            listed = {name: value if isinstance(value, list | tuple) else [value] for name, value in given.items()}
+            listed = {
+                name: value if isinstance(value, list | tuple) else [value]
+                for name, value in given.items()
+            }
             return [f"{name}={value}" for name, values in listed.items() for value in values]
         return [given] if isinstance(given, str) else given or ()
 
@@ -85,5 +91,10 @@ class ReadOptions(Settings):
         grouped: dict[tuple[str, bool], list[str]] = {}
         for entry in self.where:
             left, _, value = entry.partition("=")
-            grouped.setdefault((left.removesuffix("!").strip(), left.endswith("!")), []).append(value)
-        return [Condition(column, tuple(values), negated) for (column, negated), values in grouped.items()]
+            grouped.setdefault((left.removesuffix("!").strip(), left.endswith("!")), []).append(
+                value
+            )
+        return [
+            Condition(column, tuple(values), negated)
+            for (column, negated), values in grouped.items()
+        ]

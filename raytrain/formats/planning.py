@@ -41,12 +41,24 @@ def make_plan(preview: Preview, request: Request) -> Plan:
     given = {**preview.implied, **options.columns}
     names = [*preview.names, *_expected_later(preview, request)]
     columns = map_roles(source, names, given, request.need)
-    own = [replace(each, column=name) for each in options.conditions if (name := find(each.column, names))]
+    own = [
+        replace(each, column=name)
+        for each in options.conditions
+        if (name := find(each.column, names))
+    ]
     foreign = [each for each in options.conditions if not find(each.column, names)]
     if foreign and not request.select_businesses:
-        hint = "; for a column of Yelp's business file, add --business FILE" if find("business_id", names) else ""
+        hint = (
+            "; for a column of Yelp's business file, add --business FILE"
+            if find("business_id", names)
+            else ""
+        )
         raise RaytrainError(f"--where: {no_such_column(source, foreign[0].column, names)}{hint}")
-    unseen = [role for role in ("time", "text", "aspects") if role in request.need.optional and role not in given]
+    unseen = [
+        role
+        for role in ("time", "text", "aspects")
+        if role in request.need.optional and role not in given
+    ]
     plan = Plan(
         source=source,
         format=format_name(preview.family, preview.syntax, names),
@@ -68,7 +80,9 @@ def make_plan(preview: Preview, request: Request) -> Plan:
         raise NoReviewsError(f"{source} has no rows")
     times = plan.time_cells(rows.filter(rows[PROBLEM].is_null()))
     plan = replace(plan, time_formats=choose_formats(source, times, options.time_format))
-    if (plan.convert(rows)[1] == NOT_A_NUMBER).fill_null(False).all():  # Say so now, not after the whole file.
+    if (
+        (plan.convert(rows)[1] == NOT_A_NUMBER).fill_null(False).all()
+    ):  # Say so now, not after the whole file.
         raise RaytrainError(
             f"{source}: the rating column {columns['rating']!r} holds values such as "
             f"{str(rows[columns['rating']][0])[:40]!r}, not numbers; choose another with --column rating=NAME"
@@ -78,8 +92,14 @@ def make_plan(preview: Preview, request: Request) -> Plan:
 
 def _expected_later(preview: Preview, request: Request) -> list[str]:
     """Optional fields that the user named and the head of a JSON file lacks."""
-    asked = [request.options.columns.get(role) for role in request.need.optional if preview.may_gain_columns]
+    asked = [
+        request.options.columns.get(role)
+        for role in request.need.optional
+        if preview.may_gain_columns
+    ]
     later = [name for name in asked if name and not find(name, preview.names)]
     for name in later:
-        say(f"{preview.source}: the first rows have no field {name!r}; it is read wherever it appears")
+        say(
+            f"{preview.source}: the first rows have no field {name!r}; it is read wherever it appears"
+        )
     return later

@@ -7,7 +7,13 @@ import pyarrow as pa
 
 from raytrain.errors import RaytrainError
 from raytrain.formats.columns import NEW_REVIEWS, PAIRS
-from raytrain.formats.judgements import STRAY_RATING, check_skipped, commonest_reason, count_reasons, stray_ratings
+from raytrain.formats.judgements import (
+    STRAY_RATING,
+    check_skipped,
+    commonest_reason,
+    count_reasons,
+    stray_ratings,
+)
 from raytrain.formats.options import ReadOptions
 from raytrain.formats.schema import SCHEMA
 from raytrain.formats.sources import Inputs, open_sources
@@ -20,15 +26,21 @@ def read_reviews(inputs: Inputs, options: ReadOptions | None = None) -> pa.Table
     for source in open_sources(inputs, options, NEW_REVIEWS):
         batches = [piece.read() for piece in source.pieces()]
         skipped = pa.concat_tables(batch.skipped for batch in batches)
-        check_skipped(source.name, sum(len(batch.reviews) + batch.filtered for batch in batches), skipped)
+        check_skipped(
+            source.name, sum(len(batch.reviews) + batch.filtered for batch in batches), skipped
+        )
         if len(skipped):
             say(f"Rows skipped: {len(skipped):,}. {commonest_reason(*count_reasons(skipped))}")
         tables += [batch.reviews for batch in batches]
     reviews = pl.DataFrame(pa.concat_tables(tables))
-    is_stray = reviews["rating"].is_in(stray_ratings(dict(reviews["rating"].value_counts().iter_rows())))
+    is_stray = reviews["rating"].is_in(
+        stray_ratings(dict(reviews["rating"].value_counts().iter_rows()))
+    )
     if is_stray.any():
         say(f"Rows skipped: {is_stray.sum():,}, for {STRAY_RATING}")
-    return reviews.filter(~is_stray).with_columns(place=pl.int_range(pl.len())).to_arrow().cast(SCHEMA)
+    return (
+        reviews.filter(~is_stray).with_columns(place=pl.int_range(pl.len())).to_arrow().cast(SCHEMA)
+    )
 
 
 def read_pairs(pairs: Inputs, columns: Mapping[str, str] | Sequence[str] | None = None) -> pa.Table:

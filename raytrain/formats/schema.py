@@ -16,11 +16,16 @@ SCHEMA = pa.schema(
         ("time", pa.int64()),
         ("text", pa.large_string()),
         ("split", pa.large_string()),
-        ("aspects", pa.list_(pa.struct([("aspect", pa.large_string()), ("sentiment", pa.float32())]))),
+        (
+            "aspects",
+            pa.list_(pa.struct([("aspect", pa.large_string()), ("sentiment", pa.float32())])),
+        ),
         ("place", pa.int64()),
     ]
 )
-SKIPPED_SCHEMA = pa.schema([(name, pa.large_string()) for name in ("file", "place", "reason", "content")])
+SKIPPED_SCHEMA = pa.schema(
+    [(name, pa.large_string()) for name in ("file", "place", "reason", "content")]
+)
 
 PIECE_BYTES = 32 << 20
 CONTENT_CHARACTERS = 300

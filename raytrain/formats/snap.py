@@ -23,13 +23,20 @@ class Blocks:
     def parse(self, lines: Lines, columns: Sequence[str]) -> pl.DataFrame:
         text = lines.series()
         has_key = text.str.contains(f"^{_KEY}:")
-        fields = pl.DataFrame({"text": text, "has_key": has_key, "is_blank": text.str.contains(r"^\s*$")})
+        fields = pl.DataFrame(
+            {"text": text, "has_key": has_key, "is_blank": text.str.contains(r"^\s*$")}
+        )
         key, number = pl.col("key"), pl.int_range(pl.len(), dtype=pl.Int64)
         opens = (key == self.first_key) | (pl.col("has_key") & pl.col("is_blank").shift(1))
         # A line without a key continues the field above: some reviewers' names and texts hold a line break.
         fields = (
-            fields.with_columns(key=pl.when("has_key").then(pl.col("text").str.head(pl.col("text").str.find(":"))))
-            .with_columns(pl.when(opens).then(number).forward_fill().fill_null(0).alias(POSITION), key.forward_fill())
+            fields.with_columns(
+                key=pl.when("has_key").then(pl.col("text").str.head(pl.col("text").str.find(":")))
+            )
+            .with_columns(
+                pl.when(opens).then(number).forward_fill().fill_null(0).alias(POSITION),
+                key.forward_fill(),
+            )
             .filter(~pl.col("is_blank"))
         )
         counts = fields.group_by(POSITION, maintain_order=True).agg(
@@ -56,4 +63,9 @@ def recognise(sample: Lines) -> Layout | None:
     keys = re.findall(f"^({_KEY}):", text, re.MULTILINE)
     if len(set(keys)) < 2 or 2 * len(keys) < len(re.findall(r"^[^\r\n]", text, re.MULTILINE)):
         return None
-    return Layout(Blocks(keys[0], len(keys) // keys.count(keys[0])), "snap", "SNAP blocks", list(dict.fromkeys(keys)))
+    return Layout(
+        Blocks(keys[0], len(keys) // keys.count(keys[0])),
+        "snap",
+        "SNAP blocks",
+        list(dict.fromkeys(keys)),
+    )

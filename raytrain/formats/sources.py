@@ -24,7 +24,9 @@ Input = PlaceLike | Any
 Inputs = Input | Sequence[Input]
 
 
-def open_sources(inputs: Inputs, options: ReadOptions | None = None, need: Need = REVIEWS) -> list[Source]:
+def open_sources(
+    inputs: Inputs, options: ReadOptions | None = None, need: Need = REVIEWS
+) -> list[Source]:
     """A source for each file and table, in order. Reads their heads only."""
     options = options or ReadOptions()
     listed = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
@@ -42,19 +44,27 @@ def open_sources(inputs: Inputs, options: ReadOptions | None = None, need: Need 
                 opened = _open_found(found, _with_business(request, business or found.business))
                 sources.update((source.name, source) for source in opened)
         else:
-            raise RaytrainError(f"an input of type {type(each).__name__} cannot be read; pass a path or a table")
+            raise RaytrainError(
+                f"an input of type {type(each).__name__} cannot be read; pass a path or a table"
+            )
     return list(sources.values())
 
 
 def _business_file(where: str) -> Blob:
     first, *others = locate(where)
     if others or not (first.business or len(first.blobs) == 1):
-        raise RaytrainError(f"--business {where} holds several files; name the business file itself")
+        raise RaytrainError(
+            f"--business {where} holds several files; name the business file itself"
+        )
     return first.business or first.blobs[0]
 
 
 def _with_business(request: Request, business: Blob | None) -> Request:
-    return replace(request, select_businesses=partial(select_businesses, business)) if business else request
+    return (
+        replace(request, select_businesses=partial(select_businesses, business))
+        if business
+        else request
+    )
 
 
 def _open_found(found: Found, request: Request) -> Iterator[Source]:
@@ -75,5 +85,7 @@ def _open_blob(blob: Blob, request: Request) -> Source:
     if not head.data.startswith(b"PAR1\x15"):
         return open_text(blob, head, request)
     if head.is_packed:
-        raise RaytrainError(f"{blob} is Parquet inside a compressed file or an archive; unpack it first")
+        raise RaytrainError(
+            f"{blob} is Parquet inside a compressed file or an archive; unpack it first"
+        )
     return open_parquet(blob, request)

@@ -30,7 +30,10 @@ class TablePiece:
 
     def read(self) -> Batch:
         def describe(positions: list[int]) -> tuple[list[str], list[str]]:
-            contents = [json.dumps(row, default=str, ensure_ascii=False) for row in self.rows[positions].to_dicts()]
+            contents = [
+                json.dumps(row, default=str, ensure_ascii=False)
+                for row in self.rows[positions].to_dicts()
+            ]
             return [f"row {self.first_row + position + 1}" for position in positions], contents
 
         return self.plan.batch(_numbered(self.rows), describe)
@@ -48,7 +51,10 @@ class TableSource:
 
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
         step = _rows_in(piece_bytes, len(self.rows), self.size)
-        return (TablePiece(self.rows.slice(first, step), first, self.plan) for first in range(0, len(self.rows), step))
+        return (
+            TablePiece(self.rows.slice(first, step), first, self.plan)
+            for first in range(0, len(self.rows), step)
+        )
 
 
 @dataclass(frozen=True)
@@ -105,10 +111,14 @@ def open_parquet(blob: Blob, request: Request) -> ParquetSource:
     with _parquet(blob) as file:
 
         def first_rows(columns: Sequence[str]) -> pl.DataFrame:
-            batch = next(file.iter_batches(_SAMPLE_ROWS, columns=list(columns), use_threads=False), None)
+            batch = next(
+                file.iter_batches(_SAMPLE_ROWS, columns=list(columns), use_threads=False), None
+            )
             return pl.DataFrame() if batch is None else _numbered(_frame(batch, str(blob)))
 
-        plan = make_plan(Preview(str(blob), "table", "Parquet", file.schema_arrow.names, first_rows), request)
+        plan = make_plan(
+            Preview(str(blob), "table", "Parquet", file.schema_arrow.names, first_rows), request
+        )
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     rows = tuple(group.num_rows for group in groups)
     sizes = tuple(max(group.total_byte_size, _ROW_BYTES * group.num_rows) for group in groups)
@@ -121,7 +131,9 @@ def is_table(value: Any) -> bool:
 
 def open_table(name: str, table: Any, request: Request) -> TableSource:
     if is_pandas := hasattr(table, "iloc"):
-        levels = [level for level in table.index.names if level is not None and level not in table.columns]
+        levels = [
+            level for level in table.index.names if level is not None and level not in table.columns
+        ]
         table = table.reset_index(levels) if levels else table
     else:
         table = pa.table(table)
@@ -130,10 +142,19 @@ def open_table(name: str, table: Any, request: Request) -> TableSource:
     def select(columns: Sequence[str], rows: slice) -> pl.DataFrame:
         # Column by column, so that one which is not read may hold anything.
         indices = [names.index(column) for column in columns]
-        arrays = [_from_pandas(table.iloc[rows, index]) if is_pandas else table[rows][index] for index in indices]
+        arrays = [
+            _from_pandas(table.iloc[rows, index]) if is_pandas else table[rows][index]
+            for index in indices
+        ]
         return _frame(pa.table(arrays, names=columns), name)
 
-    preview = Preview(name, "memory", "table", names, lambda columns: _numbered(select(columns, slice(_SAMPLE_ROWS))))
+    preview = Preview(
+        name,
+        "memory",
+        "table",
+        names,
+        lambda columns: _numbered(select(columns, slice(_SAMPLE_ROWS))),
+    )
     plan = make_plan(preview, request)
     rows = select(plan.needed, slice(None))
     return TableSource(name, plan.format, plan.columns, int(rows.estimated_size()), rows, plan)
@@ -143,7 +164,9 @@ def _from_pandas(column: Any) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Numbers and text in one column.
-        return pa.array(column.map(str, na_action="ignore").astype(object), pa.large_string(), from_pandas=True)
+        return pa.array(
+            column.map(str, na_action="ignore").astype(object), pa.large_string(), from_pandas=True
+        )
 
 
 def _frame(table: pa.Table | pa.RecordBatch, source: str) -> pl.DataFrame:
@@ -154,7 +177,9 @@ def _frame(table: pa.Table | pa.RecordBatch, source: str) -> pl.DataFrame:
 
 
 def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.with_columns(pl.int_range(pl.len()).alias(POSITION), pl.lit(None, pl.String).alias(PROBLEM))
+    return rows.with_columns(
+        pl.int_range(pl.len()).alias(POSITION), pl.lit(None, pl.String).alias(PROBLEM)
+    )
 
 
 def _rows_in(piece_bytes: int, rows: int, size: int) -> int:

@@ -16,7 +16,15 @@ from raytrain.formats.columns import Need
 from raytrain.formats.lines import NEWLINE, RECORD_LIMIT, Layout, Lines, Parser, decode, find_all
 from raytrain.formats.planning import Preview, Request, make_plan
 from raytrain.formats.plans import Plan
-from raytrain.formats.schema import CONTENT_CHARACTERS, PIECE_BYTES, POSITION, PROBLEM, Batch, NoReviewsError, Piece
+from raytrain.formats.schema import (
+    CONTENT_CHARACTERS,
+    PIECE_BYTES,
+    POSITION,
+    PROBLEM,
+    Batch,
+    NoReviewsError,
+    Piece,
+)
 
 _SAMPLE_BYTES = 256 << 10
 HEAD_BYTES = _SAMPLE_BYTES + RECORD_LIMIT
@@ -67,7 +75,9 @@ class TextFile:
             while window := window + stream.read(wanted - len(window)):
                 end = self._cut(window, chunk_bytes, offset, is_end=len(window) < wanted)
                 data, window = window[:end], window[end:]
-                yield Chunk(str(self.blob), data, offset, line, is_last=not window and not stream.peek(1))
+                yield Chunk(
+                    str(self.blob), data, offset, line, is_last=not window and not stream.peek(1)
+                )
                 offset, line = offset + end, line + len(find_all(data, NEWLINE))
 
     def chunk_at(self, start: int, stop: int) -> Chunk:
@@ -75,10 +85,18 @@ class TextFile:
         size = self.blob.stored_size
         with self.blob.stored() as file:
             if file.size() != size:
-                raise RaytrainError(f"{self.blob} changed while it was being read; wait until it is complete")
+                raise RaytrainError(
+                    f"{self.blob} changed while it was being read; wait until it is complete"
+                )
             first, end = (self._cut_near(file, at) for at in (start, stop))
             data = file.read_at(end - first, first)
-        return Chunk(str(self.blob), data, first, self.first_line if first == self.start else None, is_last=end == size)
+        return Chunk(
+            str(self.blob),
+            data,
+            first,
+            self.first_line if first == self.start else None,
+            is_last=end == size,
+        )
 
     def _cut_near(self, file: pa.NativeFile, at: int) -> int:
         size = self.blob.stored_size
@@ -105,9 +123,15 @@ class CarriedPiece:
 
         def describe(numbers: list[int]) -> tuple[list[str], list[str]]:
             firsts = np.append(rows[POSITION].to_numpy(), len(lines))
-            starts, ends = lines.bounds[numbers], lines.bounds[firsts[np.searchsorted(firsts, numbers, "right")]]
+            starts, ends = (
+                lines.bounds[numbers],
+                lines.bounds[firsts[np.searchsorted(firsts, numbers, "right")]],
+            )
             stops = np.minimum(ends, starts + 4 * CONTENT_CHARACTERS)
-            contents = [decode(lines.data[start:stop]).rstrip() for start, stop in zip(starts, stops, strict=True)]
+            contents = [
+                decode(lines.data[start:stop]).rstrip()
+                for start, stop in zip(starts, stops, strict=True)
+            ]
             return [self.chunk.place(lines, number) for number in numbers], contents
 
         return self.plan.batch(rows, describe)
@@ -121,7 +145,9 @@ class RangePiece:
     plan: Plan
 
     def read(self) -> Batch:
-        return CarriedPiece(self.file.chunk_at(self.start, self.stop), self.file.parser, self.plan).read()
+        return CarriedPiece(
+            self.file.chunk_at(self.start, self.stop), self.file.parser, self.plan
+        ).read()
 
 
 @dataclass(frozen=True)
@@ -136,10 +162,16 @@ class TextSource:
 
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
         if self.is_stream:
-            return (CarriedPiece(chunk, self.file.parser, self.plan) for chunk in self.file.chunks(piece_bytes))
+            return (
+                CarriedPiece(chunk, self.file.parser, self.plan)
+                for chunk in self.file.chunks(piece_bytes)
+            )
         size = self.file.blob.stored_size
         starts = range(self.file.start, size, piece_bytes)
-        return (RangePiece(self.file, start, min(size, start + piece_bytes), self.plan) for start in starts)
+        return (
+            RangePiece(self.file, start, min(size, start + piece_bytes), self.plan)
+            for start in starts
+        )
 
 
 def open_text(blob: Blob, head: Head, request: Request) -> TextSource:
@@ -162,7 +194,9 @@ def open_text(blob: Blob, head: Head, request: Request) -> TextSource:
     return TextSource(str(blob), plan.format, plan.columns, size, head.is_packed, file, plan)
 
 
-def recognise(blob: Blob, head: Head, given: Mapping[str, str], need: Need) -> tuple[TextFile, Layout]:
+def recognise(
+    blob: Blob, head: Head, given: Mapping[str, str], need: Need
+) -> tuple[TextFile, Layout]:
     data = head.data.removeprefix(codecs.BOM_UTF8)
     mark = len(head.data) - len(data)
     if not data.strip():
@@ -172,7 +206,11 @@ def recognise(blob: Blob, head: Head, given: Mapping[str, str], need: Need) -> t
     if end is None and len(head.data) == HEAD_BYTES:
         raise _too_long(str(blob), f"line {1 + data.count(NEWLINE)}")
     sample = Lines(data[:end])
-    layout = jsonlines.recognise(sample) or snap.recognise(sample) or dialects.recognise(str(blob), sample, given, need)
+    layout = (
+        jsonlines.recognise(sample)
+        or snap.recognise(sample)
+        or dialects.recognise(str(blob), sample, given, need)
+    )
     if layout is None:
         raise NoReviewsError(
             f"{blob} is not in a format that raytrain reads (it begins {decode(data[:60])!r}); "

@@ -7,8 +7,22 @@ from raytrain.errors import RaytrainError
 _COMPACT, _SERIAL = "%Y%m%d", "spreadsheet days"
 _CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
 _ISO = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z")
-_OTHER_ISO = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f UTC", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M")
-_PLAIN_DATES = ("%Y/%m/%d", "%m %d, %Y", "%d.%m.%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%Y", "%d-%b-%y")
+_OTHER_ISO = (
+    "%Y-%m-%d %H:%M:%S%.f%#z",
+    "%Y-%m-%d %H:%M:%S%.f UTC",
+    "%Y-%m-%d %H:%M",
+    "%Y-%m-%dT%H:%M",
+)
+_PLAIN_DATES = (
+    "%Y/%m/%d",
+    "%m %d, %Y",
+    "%d.%m.%Y",
+    "%d %B %Y",
+    "%B %d, %Y",
+    "%B %d %Y",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+)
 _DAY_OR_MONTH_FIRST = (("%d/%m/%Y", "%m/%d/%Y"), ("%d/%m/%y", "%m/%d/%y"), ("%d-%m-%Y", "%m-%d-%Y"))
 _ABSENT = ["", "na", "n/a", "nan", "nat", "null", "none", "unknown", "\\n"]
 _DAY = 86_400_000
@@ -24,7 +38,9 @@ def choose_formats(source: str, sample: pl.Series | None, given: str | None) -> 
         try:
             _parse_dates(text, given)
         except pl.exceptions.PolarsError as error:
-            raise RaytrainError(f"--time-format {given!r} is not a usable format: {error}") from None
+            raise RaytrainError(
+                f"--time-format {given!r} is not a usable format: {error}"
+            ) from None
         formats: tuple[str, ...] = (given,)
     else:
         formats = _guess(source, text)
@@ -39,7 +55,10 @@ def choose_formats(source: str, sample: pl.Series | None, given: str | None) -> 
 def _guess(source: str, text: pl.Series) -> tuple[str, ...]:
     numbers = text.cast(pl.Float64, strict=False)
     if len(text) and not numbers.has_nulls():
-        if text.str.contains(r"^(19|20)\d{6}$").all() and not _parse_dates(text, _COMPACT).has_nulls():
+        if (
+            text.str.contains(r"^(19|20)\d{6}$").all()
+            and not _parse_dates(text, _COMPACT).has_nulls()
+        ):
             return (_COMPACT,)
         if numbers.is_between(30_000, 60_000).all():  # As days since 1900, the years 1982 to 2064.
             return (_SERIAL,)
@@ -49,7 +68,9 @@ def _guess(source: str, text: pl.Series) -> tuple[str, ...]:
         return tuple(formats)
     dates = list(_PLAIN_DATES)
     for rivals in _DAY_OR_MONTH_FIRST:
-        days, months = (to_milliseconds(text, tuple(date + clock for clock in _CLOCKS))[0] for date in rivals)
+        days, months = (
+            to_milliseconds(text, tuple(date + clock for clock in _CLOCKS))[0] for date in rivals
+        )
         if days.count() == months.count() > 0:
             raise RaytrainError(
                 f"{source}: dates such as {text.filter(days.is_not_null())[0]!r} may have the day or the month first; "
@@ -57,7 +78,10 @@ def _guess(source: str, text: pl.Series) -> tuple[str, ...]:
             )
         dates.append(rivals[months.count() > days.count()])
     candidates = [date + clock for date in dates for clock in _CLOCKS]
-    return (*(candidate for candidate in candidates if _parse_dates(text, candidate).count()), *formats)
+    return (
+        *(candidate for candidate in candidates if _parse_dates(text, candidate).count()),
+        *formats,
+    )
 
 
 def to_milliseconds(cells: pl.Series, formats: tuple[str, ...]) -> tuple[pl.Series, pl.Series]:
@@ -66,7 +90,11 @@ def to_milliseconds(cells: pl.Series, formats: tuple[str, ...]) -> tuple[pl.Seri
         return cells.dt.epoch("ms"), pl.repeat(False, len(cells), eager=True)
     text = cells.str.strip_chars()
     numbers = text.cast(pl.Float64, strict=False)
-    times = _parse_dates(text, formats[0]) if formats and (numbers.has_nulls() or len(formats) == 1) else None
+    times = (
+        _parse_dates(text, formats[0])
+        if formats and (numbers.has_nulls() or len(formats) == 1)
+        else None
+    )
     times = _epoch(numbers) if times is None else times.fill_null(_epoch(numbers))
     is_unread = times.is_null() & numbers.is_null() & text.is_not_null()
     if is_unread.any():
@@ -92,7 +120,9 @@ def _epoch(numbers: pl.Series) -> pl.Series:
         .when(number < 1e20)
         .then(number / 1e6)
     )
-    return pl.select(pl.when(number >= 0).then(scaled).round().cast(pl.Int64, strict=False)).to_series()
+    return pl.select(
+        pl.when(number >= 0).then(scaled).round().cast(pl.Int64, strict=False)
+    ).to_series()
 
 
 def _parse_dates(text: pl.Series, date_format: str) -> pl.Series:

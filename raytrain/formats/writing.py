@@ -24,7 +24,9 @@ def check_output(out: PlaceLike) -> Place:
     if place.is_local:
         folder = next(folder for folder in Path(place.path).parents if os.path.lexists(folder))
         if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-            raise RaytrainError(f"{place} cannot be written: {folder} is not a folder that you may write in")
+            raise RaytrainError(
+                f"{place} cannot be written: {folder} is not a folder that you may write in"
+            )
     try:
         if place.is_folder():
             raise RaytrainError(f"{place} is a folder; choose another name for the output")
@@ -36,7 +38,13 @@ def check_output(out: PlaceLike) -> Place:
 def written_columns(place: Place, file: pa.NativeFile) -> list[str]:
     """The names in the header of a file as `write_table` writes it. For any other file they are meaningless."""
     if place.name.lower().endswith(".csv"):
-        return bytes(file.read(1024)).partition(b"\n")[0].decode(errors="replace").replace('"', "").split(",")
+        return (
+            bytes(file.read(1024))
+            .partition(b"\n")[0]
+            .decode(errors="replace")
+            .replace('"', "")
+            .split(",")
+        )
     with suppress(pa.ArrowInvalid):
         return list(pq.read_schema(file).names)
     return []
@@ -49,7 +57,9 @@ def write_table(tables: pa.Table | Iterable[pa.Table], out: PlaceLike) -> int:
     draft = place.parent / f".{secrets.token_hex(8)}.partial"
     try:
         with draft.create() as file:
-            rows = (_write_csv if place.name.lower().endswith(".csv") else _write_parquet)(parts, file)
+            rows = (_write_csv if place.name.lower().endswith(".csv") else _write_parquet)(
+                parts, file
+            )
         place.filesystem.move(draft.path, place.path)
     except OSError as error:
         raise RaytrainError(f"{place} cannot be written: {error}") from None
@@ -74,10 +84,13 @@ def _write_csv(tables: Iterator[pa.Table], file: pa.NativeFile) -> int:
         frame = pl.DataFrame([_cells(column) for column in pl.DataFrame(table)])
         frame.columns = formulas.guard(pl.Series(frame.columns, dtype=pl.String)).to_list()
         # Quotes keep the spaces at the ends of an id, which a reader takes for padding.
-        is_padded = any(column.str.contains(r"^\s|\s$").any() for column in frame if column.dtype == pl.String)
+        is_padded = any(
+            column.str.contains(r"^\s|\s$").any() for column in frame if column.dtype == pl.String
+        )
         for start in range(0, max(1, len(frame)), 1 << 20):
             text = frame.slice(start, 1 << 20).write_csv(
-                include_header=number == start == 0, quote_style="non_numeric" if is_padded else "necessary"
+                include_header=number == start == 0,
+                quote_style="non_numeric" if is_padded else "necessary",
             )
             file.write(text.encode())
         rows += len(frame)
@@ -86,6 +99,8 @@ def _write_csv(tables: Iterator[pa.Table], file: pa.NativeFile) -> int:
 
 def _cells(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested():
-        raise RaytrainError(f"the column {column.name!r} holds lists, which CSV cannot; write to a .parquet file")
+        raise RaytrainError(
+            f"the column {column.name!r} holds lists, which CSV cannot; write to a .parquet file"
+        )
     is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)
     return formulas.guard(column.cast(pl.String)) if is_text else column

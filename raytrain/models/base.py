@@ -30,7 +30,9 @@ class Weights:
         return Weights(self.users | other.users, self.shared | other.shared)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Weights":
-        return Weights(*({name: change(t) for name, t in part.items()} for part in (self.users, self.shared)))
+        return Weights(
+            *({name: change(t) for name, t in part.items()} for part in (self.users, self.shared))
+        )
 
     def copy(self) -> "Weights":
         return self.map(lambda tensor: tensor.detach().clone())
@@ -40,13 +42,22 @@ class Weights:
 
     def under(self, prefix: str) -> "Weights":
         """The same tensors, with names that start with `prefix/`."""
-        return Weights(*({f"{prefix}/{name}": t for name, t in part.items()} for part in (self.users, self.shared)))
+        return Weights(
+            *(
+                {f"{prefix}/{name}": t for name, t in part.items()}
+                for part in (self.users, self.shared)
+            )
+        )
 
     def part(self, prefix: str) -> "Weights":
         """The reverse of `under`."""
 
         def pick(tensors: Tensors) -> Tensors:
-            return {name.partition("/")[2]: t for name, t in tensors.items() if name.startswith(f"{prefix}/")}
+            return {
+                name.partition("/")[2]: t
+                for name, t in tensors.items()
+                if name.startswith(f"{prefix}/")
+            }
 
         return Weights(pick(self.users), pick(self.shared))
 
@@ -71,8 +82,12 @@ Units = Annotated[int, Field(ge=1, le=4096)]
 
 class ModelConfig(Settings):
     epochs: PositiveInt = 100
-    patience: PositiveInt | None = 5  # Stop after this many epochs without a better validation error.
-    final_epochs: NonNegativeInt = 3  # From the best epoch on, over the training and the validation rows.
+    patience: PositiveInt | None = (
+        5  # Stop after this many epochs without a better validation error.
+    )
+    final_epochs: NonNegativeInt = (
+        3  # From the best epoch on, over the training and the validation rows.
+    )
 
 
 C = TypeVar("C", bound=ModelConfig)
@@ -171,7 +186,9 @@ def dot(users: Tensor, items: Tensor) -> Tensor:
 def moments(shard: Shard, group: Group) -> tuple[Tensor, Tensor]:
     """Each domain's mean rating, and the standard deviation of all ratings about those means."""
     rating = shard.rating.double()
-    count, first, second = group.sum(shard.by_domain.sum(torch.stack([rating**0, rating, rating**2], 1))).T
+    count, first, second = group.sum(
+        shard.by_domain.sum(torch.stack([rating**0, rating, rating**2], 1))
+    ).T
     mean = torch.where(count > 0, first / count, first.sum() / count.sum())
     spread = ((second - mean * first).sum() / count.sum()).clamp(min=0).sqrt()
     return mean.float(), spread.clamp(min=1e-3 * shard.catalogue.span).float()

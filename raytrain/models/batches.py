@@ -58,7 +58,9 @@ class Batch:
     @cached_property
     def bits(self) -> Tensor:
         """Sixteen random bits for each review."""
-        return sent(torch.from_numpy((self.keys >> np.uint64(48)).astype(np.int32)), self.rows.device)
+        return sent(
+            torch.from_numpy((self.keys >> np.uint64(48)).astype(np.int32)), self.rows.device
+        )
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,16 @@ def batches(shard: Shard, config: BatchedConfig, group: Group, seed: int) -> lis
     count = config.steps(group.count(len(shard), shard.device))
 
     def deal() -> list[Batch]:
-        number = (draw(shard.keys, seed, "batch") % np.uint64(count)).astype(np.min_scalar_type(count))
+        number = (draw(shard.keys, seed, "batch") % np.uint64(count)).astype(
+            np.min_scalar_type(count)
+        )
         own = torch.from_numpy(np.bincount(number, minlength=count))
         sizes = group.sum(own.to(shard.device, copy=True)).tolist()
         parts = np.split(number.argsort(kind="stable"), own.cumsum(0)[:-1].tolist())
         return [
-            Batch(shard.select(rows), torch.from_numpy(rows).to(shard.device), shard.keys[rows], size)
+            Batch(
+                shard.select(rows), torch.from_numpy(rows).to(shard.device), shard.keys[rows], size
+            )
             for rows, size in zip(parts, sizes, strict=True)
             if size
         ]

@@ -28,9 +28,17 @@ class Bias(Model[BiasConfig]):
     def __init__(self, config: BiasConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         shard = self.shard
-        for_users = [config.user_penalty] if config.user_penalty else PENALTIES if config.user_biases else [1.0]
+        for_users = (
+            [config.user_penalty]
+            if config.user_penalty
+            else PENALTIES
+            if config.user_biases
+            else [1.0]
+        )
         for_items = [config.item_penalty] if config.item_penalty else PENALTIES
-        pooling = range(shard.catalogue.n_domains)  # Two domains may keep their own means, or share one.
+        pooling = range(
+            shard.catalogue.n_domains
+        )  # Two domains may keep their own means, or share one.
         self.candidates = torch.tensor(
             [(u, i, p) for p in pooling for u in for_users for i in for_items], device=shard.device
         )
@@ -38,7 +46,10 @@ class Bias(Model[BiasConfig]):
         counts = self.group.sum(shard.by_domain.counts.clone())
         self.pooled_mean = self.own_means.dot(counts) / counts.sum()
         self.user_totals = shard.by_user.sum(
-            torch.cat([shard.rating[:, None], torch.eye(len(counts), device=shard.device)[shard.domain]], 1)
+            torch.cat(
+                [shard.rating[:, None], torch.eye(len(counts), device=shard.device)[shard.domain]],
+                1,
+            )
         )
         self.item_total, self.item_count = self.group.sum(
             torch.stack([shard.by_item.sum(shard.rating), shard.by_item.counts])
@@ -63,7 +74,9 @@ class Bias(Model[BiasConfig]):
         shard, (user_penalty, item_penalty) = self.shard, self.penalties.T
         explained = self.group.sum(shard.matrix.T @ self.user_bias)
         explained.addcmul_(self.item_count[:, None], self.means[shard.catalogue.item_domain])
-        self.item_bias = (self.item_total[:, None] - explained).div_(self.item_count[:, None] + item_penalty)
+        self.item_bias = (self.item_total[:, None] - explained).div_(
+            self.item_count[:, None] + item_penalty
+        )
         if self.config.user_biases:
             unexplained = (shard.matrix @ -self.item_bias).addmm_(
                 self.user_totals, pad(-self.means, (0, 0, 1, 0), value=1)
@@ -72,7 +85,9 @@ class Bias(Model[BiasConfig]):
         errors = self._validation_errors()
         if errors.any():
             # A few hundred rows can favour a silly candidate, so each counts by its posterior probability.
-            likelihood = self.group.count(len(self.valid), shard.device) / 2 * errors.clamp(min=1e-12).log()
+            likelihood = (
+                self.group.count(len(self.valid), shard.device) / 2 * errors.clamp(min=1e-12).log()
+            )
             odds = -likelihood - self.doubt
             self.choice = odds.softmax(0).float()
             if number == _TRIAL_EPOCHS:
@@ -91,9 +106,14 @@ class Bias(Model[BiasConfig]):
         )
 
     def _validation_errors(self) -> Tensor:
-        valid, errors = self.valid, torch.zeros(len(self.penalties), dtype=torch.float64, device=self.shard.device)
+        valid, errors = (
+            self.valid,
+            torch.zeros(len(self.penalties), dtype=torch.float64, device=self.shard.device),
+        )
         item_part = self.means[TARGET] + self.item_bias
-        for user, item, rating in zip(*(c.split(1 << 14) for c in (valid.user, valid.item, valid.rating)), strict=True):
+        for user, item, rating in zip(
+            *(c.split(1 << 14) for c in (valid.user, valid.item, valid.rating)), strict=True
+        ):
             scores = self.user_bias.index_select(0, user).add_(item_part.index_select(0, item))
             errors += scores.clamp_(*valid.catalogue.scale).sub_(rating[:, None]).square_().sum(0)
         return self.group.sum(errors)
@@ -103,8 +123,14 @@ class Bias(Model[BiasConfig]):
         return Weights({"user_bias": self.user_bias}, shared)
 
     def restore(self, state: Weights) -> None:
-        self._consider(state.shared.get("candidates", self.candidates))  # A checkpoint of 0.1.0 has them all.
-        self.user_bias, self.item_bias, self.choice = state["user_bias"], state["item_bias"], state["choice"]
+        self._consider(
+            state.shared.get("candidates", self.candidates)
+        )  # A checkpoint of 0.1.0 has them all.
+        self.user_bias, self.item_bias, self.choice = (
+            state["user_bias"],
+            state["item_bias"],
+            state["choice"],
+        )
 
     def export(self) -> Weights:
         shared = {
@@ -121,6 +147,10 @@ class Bias(Model[BiasConfig]):
 
     @classmethod
     def fold_in(cls, config: BiasConfig, weights: Weights, reviews: Shard) -> Tensors:
-        errors = reviews.rating - reviews.by_item(weights["mean"]) - reviews.by_item(weights["item_bias"])
+        errors = (
+            reviews.rating
+            - reviews.by_item(weights["mean"])
+            - reviews.by_item(weights["item_bias"])
+        )
         bias = reviews.by_user.sum(errors) / (reviews.by_user.counts + weights["penalties"][0])
         return {"user_bias": bias * config.user_biases}

@@ -34,7 +34,9 @@ class ConvMf(TextFactorisation[ConvMfConfig]):
             lambda: documents(shard, shard.item, shard.catalogue.n_items, config.words, self.group),
         )
         self.network = Parameters("adam", self.group, self.seed, shard.device)
-        self.names = self.network.add_layer("first", self.documents.shape[1], config.hidden, gain=3.0)
+        self.names = self.network.add_layer(
+            "first", self.documents.shape[1], config.hidden, gain=3.0
+        )
         self.names += self.network.add_layer("second", config.hidden, config.rank, gain=0.1)
 
     @classmethod
@@ -45,14 +47,25 @@ class ConvMf(TextFactorisation[ConvMfConfig]):
         return layer(self.network, "second", layer(self.network, "first", rows).tanh())
 
     def epoch(self, number: int) -> dict[str, float]:
-        config, share, count = self.config, self.group.share(len(self.documents)), float(self.rated_items.sum())
+        config, share, count = (
+            self.config,
+            self.group.share(len(self.documents)),
+            float(self.rated_items.sum()),
+        )
         for _ in range(_STEPS):
-            errors = (self._read(self.documents[share]) - self.items.mean[share, FACTORS]).square().sum(1)
+            errors = (
+                (self._read(self.documents[share]) - self.items.mean[share, FACTORS])
+                .square()
+                .sum(1)
+            )
             loss = errors.dot(self.rated_items[share]) / (2 * count)
-            self.network.descend(loss, Rule(self.names, config.learning_rate, config.network_penalty / count))
+            self.network.descend(
+                loss, Rule(self.names, config.learning_rate, config.network_penalty / count)
+            )
         with torch.no_grad():
             tie = Tie(
-                config.tie * torch.eye(config.rank, device=self.shard.device), config.tie * self._read(self.documents)
+                config.tie * torch.eye(config.rank, device=self.shard.device),
+                config.tie * self._read(self.documents),
             )
         return self.sweep(None, tie) | {"network": float(self.group.sum(loss.detach()))}
 

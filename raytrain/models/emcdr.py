@@ -40,18 +40,23 @@ class Emcdr(Model[EmcdrConfig]):
         super().__init__(config, setup)
         shard = self.shard
         self.parts = {
-            name: Mf(config, replace(setup, train=shard.select(shard.domain == d))) for name, d in _DOMAINS.items()
+            name: Mf(config, replace(setup, train=shard.select(shard.domain == d)))
+            for name, d in _DOMAINS.items()
         }
         target, auxiliary = (part.shard.by_user.counts for part in self.parts.values())
         self.shared_users = ((target > 0) & (auxiliary > 0)).nonzero()[:, 0]
-        self.trust = (target / (target + 5))[self.shared_users]  # Factors from few ratings are mostly the prior's.
+        self.trust = (target / (target + 5))[
+            self.shared_users
+        ]  # Factors from few ratings are mostly the prior's.
         self.network = Parameters("adam", self.group, self.seed, shard.device)
         self.names = self.network.add_layer("first", 2 + config.rank, config.hidden)
         self.names += self.network.add_layer("second", config.hidden, 2 + config.rank, gain=0.1)
 
     @classmethod
     def lacks(cls, manifest: dict[str, Any]) -> str | None:
-        return None if len(manifest["scales"]) > 1 else "a second domain, from `prepare --auxiliary`"
+        return (
+            None if len(manifest["scales"]) > 1 else "a second domain, from `prepare --auxiliary`"
+        )
 
     @classmethod
     def footprint(cls, config: EmcdrConfig) -> Footprint:
@@ -61,9 +66,13 @@ class Emcdr(Model[EmcdrConfig]):
         losses = {name: part.sweep()["prediction"] for name, part in self.parts.items()}
         target, auxiliary = (part.users.mean[self.shared_users] for part in self.parts.values())
         free, total = self.parts["target"].users.free, max(float(self.group.total(self.trust)), 1.0)
-        rule = Rule(self.names, self.config.learning_rate / number**0.5, self.config.network_penalty / total)
+        rule = Rule(
+            self.names, self.config.learning_rate / number**0.5, self.config.network_penalty / total
+        )
         for _ in range(_STEPS):
-            loss = (_map(self.network, auxiliary) - target)[:, free].square().sum(1).dot(self.trust) / (2 * total)
+            loss = (_map(self.network, auxiliary) - target)[:, free].square().sum(1).dot(
+                self.trust
+            ) / (2 * total)
             self.network.descend(loss, rule)
         return losses | {"mapping": float(self.group.sum(loss.detach()))}
 
@@ -81,7 +90,9 @@ class Emcdr(Model[EmcdrConfig]):
     def export(self) -> Weights:
         network = self.network.detached("")
         target, auxiliary = (part.export().under(name) for name, part in self.parts.items())
-        users = _users(network, target["target/user/mean"], auxiliary["auxiliary/user/mean"], self.shard)
+        users = _users(
+            network, target["target/user/mean"], auxiliary["auxiliary/user/mean"], self.shard
+        )
         return Weights(users, target.shared | auxiliary.shared | network)
 
     @classmethod
@@ -91,7 +102,9 @@ class Emcdr(Model[EmcdrConfig]):
     @classmethod
     def fold_in(cls, config: EmcdrConfig, weights: Weights, reviews: Shard) -> Tensors:
         target, auxiliary = (
-            Mf.fold_in(config, weights.part(name), reviews.select(reviews.domain == domain))["user/mean"]
+            Mf.fold_in(config, weights.part(name), reviews.select(reviews.domain == domain))[
+                "user/mean"
+            ]
             for name, domain in _DOMAINS.items()
         )
         return _users(weights.shared, target, auxiliary, reviews)

@@ -14,9 +14,13 @@ from raytrain.models.base import Weights
 from raytrain.models.group import Group
 from raytrain.sparse.systems import eliminate, outer, transposed, triangle, unpack
 
-_CACHE = 1 << 19  # Numbers, for each thread, that a block of systems may hold and stay in the processor's cache.
+_CACHE = (
+    1 << 19
+)  # Numbers, for each thread, that a block of systems may hold and stay in the processor's cache.
 _GPU_BLOCK = 1 << 23
-_JITTER = 1 + 1e-6  # Keeps a pivot positive in float32 when a row has millions of nearly parallel terms.
+_JITTER = (
+    1 + 1e-6
+)  # Keeps a pivot positive in float32 when a row has millions of nearly parallel terms.
 
 
 @dataclass
@@ -31,14 +35,26 @@ class Factors:
 
     @classmethod
     def starting(
-        cls, mean: Tensor, penalties: Tensor, ones: tuple[int, ...], *, bayesian: bool, relaxation: float = 1.0
+        cls,
+        mean: Tensor,
+        penalties: Tensor,
+        ones: tuple[int, ...],
+        *,
+        bayesian: bool,
+        relaxation: float = 1.0,
     ) -> "Factors":
         """`penalties` has an entry for every column, free or not. The blank row starts, and stays, at the prior."""
         mean[-1] = 0
         mean[:, list(ones)] = 1
         free = [column for column in range(mean.shape[1]) if column not in ones]
         return cls(
-            mean, outer(mean), mean.new_zeros(len(free)), penalties[free].diag().to(mean), ones, bayesian, relaxation
+            mean,
+            outer(mean),
+            mean.new_zeros(len(free)),
+            penalties[free].diag().to(mean),
+            ones,
+            bayesian,
+            relaxation,
         )
 
     @property
@@ -47,7 +63,9 @@ class Factors:
 
     @classmethod
     def of(cls, weights: Weights, ones: tuple[int, ...]) -> "Factors":
-        return cls(weights["mean"], weights["second"], weights["centre"], weights["precision"], ones)
+        return cls(
+            weights["mean"], weights["second"], weights["centre"], weights["precision"], ones
+        )
 
     @classmethod
     def blank(cls, rows: int, prior: Weights, ones: tuple[int, ...]) -> "Factors":
@@ -56,7 +74,10 @@ class Factors:
         return cls(mean, outer(mean), prior["centre"], prior["precision"], ones)
 
     def weights(self, *, per_user: bool = False) -> Weights:
-        rows, prior = {"mean": self.mean, "second": self.second}, {"centre": self.centre, "precision": self.precision}
+        rows, prior = (
+            {"mean": self.mean, "second": self.second},
+            {"centre": self.centre, "precision": self.precision},
+        )
         return Weights(rows, prior) if per_user else Weights(shared=rows | prior)
 
     def take(self, weights: Weights) -> None:
@@ -72,7 +93,11 @@ class Factors:
             share = group.share(len(rhs))
             for table in (mean, second):
                 table[: share.start], table[share.stop :] = 0, 0
-        step = max(256, (_GPU_BLOCK if rhs.is_cuda else _CACHE * torch.get_num_threads()) // len(self.centre) ** 2)
+        step = max(
+            256,
+            (_GPU_BLOCK if rhs.is_cuda else _CACHE * torch.get_num_threads())
+            // len(self.centre) ** 2,
+        )
         for first in range(share.start, share.stop, step):
             rows = slice(first, min(first + step, share.stop))
             mean[rows], second[rows] = self._solve(gram[rows], rhs[rows], mean[rows])
@@ -86,7 +111,9 @@ class Factors:
         systems = across.index_select(0, layout.system).view(size, size + 1, count)
         for places in layout.held:
             systems[:, size] -= across.index_select(0, places)
-        systems += torch.cat([self.precision, (self.precision @ self.centre)[:, None]], 1)[:, :, None]
+        systems += torch.cat([self.precision, (self.precision @ self.centre)[:, None]], 1)[
+            :, :, None
+        ]
         systems.diagonal().mul_(_JITTER)
         eliminate(systems, invert=self.bayesian)
         mean = rhs.new_ones(width, count).index_copy_(0, layout.free, systems[:, size])
@@ -95,7 +122,9 @@ class Factors:
         rows, columns, _ = triangle(width, rhs.device)
         second = mean.index_select(0, rows).mul_(mean.index_select(0, columns))
         if self.bayesian:
-            second.index_add_(0, layout.uncertain, systems.view(-1, count).index_select(0, layout.inverse))
+            second.index_add_(
+                0, layout.uncertain, systems.view(-1, count).index_select(0, layout.inverse)
+            )
         return transposed(mean), transposed(second)
 
     def learn_prior(self, counted: Tensor, group: Group) -> None:
@@ -105,8 +134,13 @@ class Factors:
         centre = first[free] / count.clamp(min=1)
         scatter = unpack(second, self.mean.shape[1])[free][:, free] - count * centre.outer(centre)
         # The prior so far counts as a few rows, which keeps the matrix invertible on any data.
-        covariance = (scatter + len(free) * torch.linalg.inv(self.precision.double())) / (count + len(free))
-        self.centre, self.precision = centre.to(self.mean), torch.linalg.inv(covariance).to(self.mean)
+        covariance = (scatter + len(free) * torch.linalg.inv(self.precision.double())) / (
+            count + len(free)
+        )
+        self.centre, self.precision = (
+            centre.to(self.mean),
+            torch.linalg.inv(covariance).to(self.mean),
+        )
 
     def penalty(self, rows: slice = slice(-1)) -> Tensor:
         """The prior's part of the objective."""
@@ -133,5 +167,9 @@ def _layout(width: int, ones: tuple[int, ...], device: torch.device) -> _Layout:
     first, second, _ = triangle(len(free), device)
     system = torch.cat([among_free, len(rows) + free[:, None]], 1).flatten()
     return _Layout(
-        free, system, places[list(ones)][:, free], among_free[first, second], first * (len(free) + 1) + second
+        free,
+        system,
+        places[list(ones)][:, free],
+        among_free[first, second],
+        first * (len(free) + 1) + second,
     )

@@ -22,8 +22,13 @@ class Group:
         """`sum` of several tensors in one exchange."""
         if self.size == 1 or not tensors:
             return list(tensors)
-        sums = self.sum(torch.cat([tensor.flatten() for tensor in tensors])).split([t.numel() for t in tensors])
-        return [part.view_as(tensor).to(tensor.dtype) for part, tensor in zip(sums, tensors, strict=True)]
+        sums = self.sum(torch.cat([tensor.flatten() for tensor in tensors])).split(
+            [t.numel() for t in tensors]
+        )
+        return [
+            part.view_as(tensor).to(tensor.dtype)
+            for part, tensor in zip(sums, tensors, strict=True)
+        ]
 
     def total(self, values: Tensor) -> Tensor:
         """The sum over the first axis and over workers, in double precision."""

@@ -29,9 +29,15 @@ class Hft(TextFactorisation[HftConfig]):
         super().__init__(config, setup)
         shard, rows = self.shard, torch.arange(len(self.shard), device=self.shard.device)
         self.blocks = shard.remember(
-            "bags", None, lambda: [(b.item, b.words(counted=True)) for b in map(shard.select, rows.split(_BLOCK))]
+            "bags",
+            None,
+            lambda: [
+                (b.item, b.words(counted=True)) for b in map(shard.select, rows.split(_BLOCK))
+            ],
         )
-        start = 1 + torch.rand(shard.catalogue.n_words, config.rank, generator=generator(self.seed, "topics"))
+        start = 1 + torch.rand(
+            shard.catalogue.n_words, config.rank, generator=generator(self.seed, "topics")
+        )
         self.topics = (start / start.sum(0)).to(shard.device)  # Phi, as words x topics.
         self.peakiness = torch.tensor(2.0, device=shard.device)  # Kappa.
 
@@ -40,9 +46,17 @@ class Hft(TextFactorisation[HftConfig]):
         return super().footprint(config) + Footprint(word=22, item=12 * config.rank**2)
 
     def epoch(self, number: int) -> dict[str, float]:
-        factors, weight, peakiness = self.items.mean[:, FACTORS], self.config.corpus_weight, self.peakiness
+        factors, weight, peakiness = (
+            self.items.mean[:, FACTORS],
+            self.config.corpus_weight,
+            self.peakiness,
+        )
         shares = (peakiness * factors).softmax(1)  # Theta.
-        by_item, by_word, likelihood = torch.zeros_like(shares), torch.zeros_like(self.topics), shares.new_zeros(())
+        by_item, by_word, likelihood = (
+            torch.zeros_like(shares),
+            torch.zeros_like(self.topics),
+            shares.new_zeros(()),
+        )
         for item, words in self.blocks:
             own = shares.index_select(0, item)
             chance = words.sample(own, self.topics).clamp_(min=1e-20)
@@ -50,7 +64,9 @@ class Hft(TextFactorisation[HftConfig]):
             by_item.index_add_(0, item, ratios @ self.topics)
             by_word += ratios.T @ own
             likelihood += chance.log_().dot(words.stored)
-        by_item, by_word, likelihood = self.group.sum_each([by_item * shares, by_word * self.topics, likelihood])
+        by_item, by_word, likelihood = self.group.sum_each(
+            [by_item * shares, by_word * self.topics, likelihood]
+        )
         self.topics = (by_word + self.config.smoothing) / (by_word + self.config.smoothing).sum(0)
 
         expected = by_item.sum(1, keepdim=True) * shares
@@ -62,7 +78,9 @@ class Hft(TextFactorisation[HftConfig]):
         return self.sweep(None, tie) | {"corpus": float(-likelihood / by_item.sum().clamp(min=1))}
 
     def state(self) -> Weights:
-        return super().state() | Weights(shared={"topics": self.topics, "peakiness": self.peakiness})
+        return super().state() | Weights(
+            shared={"topics": self.topics, "peakiness": self.peakiness}
+        )
 
     def restore(self, state: Weights) -> None:
         super().restore(state)

@@ -55,7 +55,10 @@ class Biases:
 
     def shared(self) -> Tensors:
         names = ("mean", "spread", "noise", "user_prior", "item_prior")
-        return {name: getattr(self, name) for name in names} | {"bias": self.items.mean, "doubt": self.items.variance}
+        return {name: getattr(self, name) for name in names} | {
+            "bias": self.items.mean,
+            "doubt": self.items.variance,
+        }
 
 
 def fit_biases(shard: Shard, group: Group) -> Biases:
@@ -70,7 +73,9 @@ def _propagate(shard: Shard, group: Group) -> Biases:
     for _ in range(_ROUNDS):
         rating = (shard.rating - shard.by_domain(mean)) / spread
         messages = evidence(rating, user, noise)
-        items, item = _beliefs(group.sum(shard.by_item.sum(messages)), messages, shard.by_item, item_prior)
+        items, item = _beliefs(
+            group.sum(shard.by_item.sum(messages)), messages, shard.by_item, item_prior
+        )
         messages = evidence(rating, item, noise)
         users, user = _beliefs(shard.sum_by_author(messages), messages, shard.by_user, user_prior)
         item_prior = _prior(items, item_prior, Group())
@@ -95,8 +100,15 @@ def _prior(beliefs: Belief, prior: Tensor, group: Group) -> Tensor:
     return ((squares + 0.15) / (freedom + 1)).float().clamp(*_VARIANCES)
 
 
-def regress(inputs: Tensor, outputs: Tensor, expected: list[float], penalty: float, group: Group) -> Tensor:
+def regress(
+    inputs: Tensor, outputs: Tensor, expected: list[float], penalty: float, group: Group
+) -> Tensor:
     """Ridge regression over all workers' rows, drawn towards `expected`."""
-    inputs, prior = inputs.double(), torch.tensor(expected, dtype=torch.float64, device=inputs.device)
+    inputs, prior = (
+        inputs.double(),
+        torch.tensor(expected, dtype=torch.float64, device=inputs.device),
+    )
     gram, rhs = group.sum_each([inputs.T @ inputs, inputs.T @ outputs.double()])
-    return torch.linalg.solve(gram + penalty * torch.ones_like(prior).diag(), rhs + penalty * prior).float()
+    return torch.linalg.solve(
+        gram + penalty * torch.ones_like(prior).diag(), rhs + penalty * prior
+    ).float()

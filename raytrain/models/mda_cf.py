@@ -33,11 +33,15 @@ class _Side:
     def fit(self, factors: Tensor) -> Tensors:
         """The pull on a row of factors is `document @ reader`, with the precision `stiffness`."""
         tie, kept = self.config.tie, 1 - self.config.corruption
-        across, among = self.group.sum_each([(factors.T @ self.rows).double(), (factors.T @ factors).double()])
+        across, among = self.group.sum_each(
+            [(factors.T @ self.rows).double(), (factors.T @ factors).double()]
+        )
         among = among + torch.eye(len(among)).to(among)
         projection = torch.linalg.solve(among, across)
         for _ in range(2):
-            mapping = torch.cholesky_solve(kept * self.scatter + tie * across.T @ projection, self.system)
+            mapping = torch.cholesky_solve(
+                kept * self.scatter + tie * across.T @ projection, self.system
+            )
             projection = torch.linalg.solve(among, across @ mapping)
         return {
             "reader": (tie * mapping @ projection.T).float(),
@@ -64,18 +68,25 @@ class MdaCf(TextFactorisation[MdaCfConfig]):
                 documents(shard, shard.item, shard.catalogue.n_items, config.words, self.group),
             ),
         )
-        self.user_side, self.item_side = _Side(config, users, self.group), _Side(config, items, Group())
+        self.user_side, self.item_side = (
+            _Side(config, users, self.group),
+            _Side(config, items, Group()),
+        )
 
     @classmethod
     def footprint(cls, config: MdaCfConfig) -> Footprint:
-        return super().footprint(config) + Footprint(word=4, user=4 * config.words, item=4 * config.words)
+        return super().footprint(config) + Footprint(
+            word=4, user=4 * config.words, item=4 * config.words
+        )
 
     def _user_fit(self) -> Tensors:
         return self.user_side.fit(self.users.mean[:, FACTORS] * self.rated_users[:, None])
 
     def epoch(self, number: int) -> dict[str, float]:
         item_fit = self.item_side.fit(self.items.mean[:, FACTORS] * self.rated_items[:, None])
-        return self.sweep(_tie(self.user_side.rows, self._user_fit()), _tie(self.item_side.rows, item_fit))
+        return self.sweep(
+            _tie(self.user_side.rows, self._user_fit()), _tie(self.item_side.rows, item_fit)
+        )
 
     def export(self) -> Weights:
         return super().export() | Weights(shared=self._user_fit())

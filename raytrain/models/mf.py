@@ -8,7 +8,17 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn.functional import pad
 
-from raytrain.models.base import Footprint, Model, ModelConfig, Penalty, Setup, Tensors, Weights, dot, moments
+from raytrain.models.base import (
+    Footprint,
+    Model,
+    ModelConfig,
+    Penalty,
+    Setup,
+    Tensors,
+    Weights,
+    dot,
+    moments,
+)
 from raytrain.models.factors import Factors
 from raytrain.models.group import Group
 from raytrain.models.parameters import scatter
@@ -41,7 +51,9 @@ class Tie:
     pull: Tensor
 
     def add(self, rows: slice, gram: Tensor, rhs: Tensor) -> None:
-        gram += pack(pad(self.precision[rows] if self.precision.ndim == 3 else self.precision, (2, 0, 2, 0)))
+        gram += pack(
+            pad(self.precision[rows] if self.precision.ndim == 3 else self.precision, (2, 0, 2, 0))
+        )
         rhs[:, FACTORS] += self.pull[rows]
 
 
@@ -49,9 +61,14 @@ class Blocks:
     """The ratings from one side, a block of rows at a time so that the normal equations never all exist."""
 
     def __init__(self, ratings: Sparse) -> None:
-        self.blocks = {start: ratings.rows(start, start + _BLOCK) for start in range(0, ratings.pattern.height, _BLOCK)}
+        self.blocks = {
+            start: ratings.rows(start, start + _BLOCK)
+            for start in range(0, ratings.pattern.height, _BLOCK)
+        }
 
-    def solve(self, own: Factors, other: Factors, noise: Tensor, group: Group, tie: Tie | None) -> Tensor:
+    def solve(
+        self, own: Factors, other: Factors, noise: Tensor, group: Group, tie: Tie | None
+    ) -> Tensor:
         """Returns this worker's squared error, less that of predicting zero."""
         change = torch.zeros((), dtype=torch.float64, device=noise.device)
         for start, ratings in self.blocks.items():
@@ -60,7 +77,9 @@ class Blocks:
             if tie and group.rank == 0:
                 tie.add(rows, *equations)
             own.solve(start, *equations, group)
-            quadratic = unpack(gram.mul_(own.second[rows]).sum(0), rhs.shape[1]).sum(dtype=torch.float64)
+            quadratic = unpack(gram.mul_(own.second[rows]).sum(0), rhs.shape[1]).sum(
+                dtype=torch.float64
+            )
             change += quadratic - 2 * rhs.mul_(own.mean[rows]).sum(dtype=torch.float64)
         return change
 
@@ -76,7 +95,10 @@ class Factorisation(Model[C]):
         self.mean, self.spread = moments(shard, group)
         ratings = shard.matrix.holding((shard.rating - shard.by_domain(self.mean)) / self.spread)
         self.by_user, self.by_item = Blocks(ratings), Blocks(ratings.T)
-        self.squares, self.count = group.total(ratings.stored**2), group.count(len(shard), shard.device)
+        self.squares, self.count = (
+            group.total(ratings.stored**2),
+            group.count(len(shard), shard.device),
+        )
         self.rated_users = (shard.by_user.counts > 0).float()
         self.rated_items = (group.sum(shard.by_item.counts.clone()) > 0).float()
         self.noise = torch.ones((), device=shard.device)

@@ -23,7 +23,9 @@ def scatter(keys: Keys, width: int, deviation: float, seed: int, purpose: str) -
     """A row of centred uniform numbers for each key, which depends on that key alone."""
     columns = np.arange(width, dtype=np.uint64)
     blocks = np.array_split(keys, len(keys) // 4096 + 1)
-    unit = np.concatenate([uniform(mix(b[:, None], columns), seed, purpose).astype(np.float32) for b in blocks])
+    unit = np.concatenate(
+        [uniform(mix(b[:, None], columns), seed, purpose).astype(np.float32) for b in blocks]
+    )
     return torch.from_numpy(unit).sub_(0.5).mul_(deviation * math.sqrt(12))
 
 
@@ -58,24 +60,38 @@ class Parameters(dict[str, Tensor]):
         if per_user:
             self.per_user.add(name)
         if self.optimizer == "adam":
-            self.adam["first"][name], self.adam["second"][name] = (torch.zeros_like(self[name]) for _ in range(2))
+            self.adam["first"][name], self.adam["second"][name] = (
+                torch.zeros_like(self[name]) for _ in range(2)
+            )
             self.adam["steps"][name] = torch.zeros((), device=self.device)
         return (name,)
 
-    def add_table(self, name: str, keys: Keys, width: int, deviation: float, *, per_user: bool = False) -> tuple[str]:
-        rows = scatter(keys, width, deviation, self.seed, name) if deviation else torch.zeros(len(keys), width)
+    def add_table(
+        self, name: str, keys: Keys, width: int, deviation: float, *, per_user: bool = False
+    ) -> tuple[str]:
+        rows = (
+            scatter(keys, width, deviation, self.seed, name)
+            if deviation
+            else torch.zeros(len(keys), width)
+        )
         return self.add(name, rows, per_user=per_user)
 
     def add_matrix(self, name: str, height: int, width: int, deviation: float) -> tuple[str]:
-        return self.add(name, torch.randn(height, width, generator=generator(self.seed, name)) * deviation)
+        return self.add(
+            name, torch.randn(height, width, generator=generator(self.seed, name)) * deviation
+        )
 
     def add_layer(self, name: str, inputs: int, outputs: int, gain: float = 1.0) -> tuple[str, ...]:
-        weight = self.add_matrix(f"{name}.weight", outputs, inputs, gain / math.sqrt(max(inputs, 1)))
+        weight = self.add_matrix(
+            f"{name}.weight", outputs, inputs, gain / math.sqrt(max(inputs, 1))
+        )
         return weight + self.add(f"{name}.bias", torch.zeros(outputs))
 
     def move(self, device: torch.device) -> None:
         self.device = device
-        self.update({name: value.detach().to(device).requires_grad_() for name, value in self.items()})
+        self.update(
+            {name: value.detach().to(device).requires_grad_() for name, value in self.items()}
+        )
         for tensors in (self.average, *self.adam.values()):
             tensors.update({name: value.to(device) for name, value in tensors.items()})
 
@@ -86,7 +102,9 @@ class Parameters(dict[str, Tensor]):
             yield
             return
         rows = sent(rows, self.device)
-        stores = [store for store in (self, self.adam["first"], self.adam["second"]) if name in store]
+        stores = [
+            store for store in (self, self.adam["first"], self.adam["second"]) if name in store
+        ]
         tables = [store[name] for store in stores]
         for store, table in zip(stores, tables, strict=True):
             store[name] = table.detach().index_select(0, rows).requires_grad_(table.requires_grad)
@@ -105,9 +123,13 @@ class Parameters(dict[str, Tensor]):
     def gradients(self, loss: Tensor, names: list[str]) -> Tensors:
         """Of the sum of every worker's `loss`."""
         found = torch.autograd.grad(loss, [self[name] for name in names], materialize_grads=True)
-        gradients = {name: gradient.contiguous() for name, gradient in zip(names, found, strict=True)}
+        gradients = {
+            name: gradient.contiguous() for name, gradient in zip(names, found, strict=True)
+        }
         shared = [name for name in names if name not in self.per_user]
-        return gradients | dict(zip(shared, self.group.sum_each([gradients[name] for name in shared]), strict=True))
+        return gradients | dict(
+            zip(shared, self.group.sum_each([gradients[name] for name in shared]), strict=True)
+        )
 
     def descend(self, loss: Tensor, *rules: Rule) -> None:
         gradients = self.gradients(loss, [name for rule in rules for name in rule.names])
@@ -122,12 +144,40 @@ class Parameters(dict[str, Tensor]):
         from torch.optim.sgd import sgd
 
         values = [self[name] for name in rule.names]
-        common = {"lr": rule.rate, "weight_decay": rule.penalty, "maximize": False, "fused": True, "foreach": False}
+        common = {
+            "lr": rule.rate,
+            "weight_decay": rule.penalty,
+            "maximize": False,
+            "fused": True,
+            "foreach": False,
+        }
         if self.optimizer == "sgd":
-            sgd(values, gradients, [None] * len(values), momentum=0, dampening=0, nesterov=False, **common)  # type: ignore[arg-type]
+            sgd(
+                values,
+                gradients,
+                [None] * len(values),
+                momentum=0,
+                dampening=0,
+                nesterov=False,
+                **common,
+            )  # type: ignore[arg-type]
         else:
-            first, second, steps = ([part[name] for name in rule.names] for part in self.adam.values())
-            adam(values, gradients, first, second, [], steps, amsgrad=False, beta1=0.9, beta2=0.99, eps=1e-8, **common)  # type: ignore[arg-type]
+            first, second, steps = (
+                [part[name] for name in rule.names] for part in self.adam.values()
+            )
+            adam(
+                values,
+                gradients,
+                first,
+                second,
+                [],
+                steps,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.99,
+                eps=1e-8,
+                **common,
+            )  # type: ignore[arg-type]
 
     def state(self) -> Weights:
         state = Weights()

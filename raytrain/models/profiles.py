@@ -51,7 +51,13 @@ def describe(sums: Tensor, prior: Tensor, noise: Tensor, usual: Tensor) -> Tenso
         (partner_squares - partner**2 / (count + _SHRINK)).clamp(min=0) + _SLOPE_PENALTY
     )
     averages = (sums[:, _PLAIN:] - count[:, None] * usual[_PLAIN:]) / (count[:, None] + _SHRINK)
-    return torch.cat([torch.stack([belief.mean, belief.variance.sqrt(), count.log1p(), spread, slope], 1), averages], 1)
+    return torch.cat(
+        [
+            torch.stack([belief.mean, belief.variance.sqrt(), count.log1p(), spread, slope], 1),
+            averages,
+        ],
+        1,
+    )
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,9 @@ class Side:
         return reviews.select(auxiliary).sum_by_author(self.terms[auxiliary])
 
     def describe(self, sums: Tensor) -> Tensor:
-        return torch.cat([describe(block, self.prior, self.noise, self.usual) for block in sums.split(1 << 14)])
+        return torch.cat(
+            [describe(block, self.prior, self.noise, self.usual) for block in sums.split(1 << 14)]
+        )
 
 
 @dataclass(frozen=True)
@@ -84,8 +92,13 @@ class Profiles:
         biases = fit_biases(shard, group)
         fitted = biases.shared() | {"count": group.sum(shard.by_item.counts.clone())}
         user_terms = terms(shard, fitted, biases.item_without, shard.by_item(fitted["count"]) - 1)
-        item_terms = terms(shard, fitted, biases.user_without, shard.by_user(shard.by_user.counts) - 1)
-        user_sums, item_sums = shard.sum_by_author(user_terms), group.sum(shard.by_item.sum(item_terms))
+        item_terms = terms(
+            shard, fitted, biases.user_without, shard.by_user(shard.by_user.counts) - 1
+        )
+        user_sums, item_sums = (
+            shard.sum_by_author(user_terms),
+            group.sum(shard.by_item.sum(item_terms)),
+        )
         user_usual, item_usual = group.total(user_sums).float(), item_sums.sum(0)
         user_usual, item_usual = user_usual / user_usual[_COUNT], item_usual / item_usual[_COUNT]
         return cls(
@@ -100,7 +113,13 @@ def of_new_users(reviews: Shard, weights: Weights) -> Side:
     fitted = weights.shared
     items = Belief(reviews.by_item(fitted["bias"]), reviews.by_item(fitted["doubt"]))
     user_terms = terms(reviews, fitted, items, reviews.by_item(fitted["count"]))
-    return Side(user_terms, reviews.by_user.sum(user_terms), fitted["user_prior"], fitted["noise"], fitted["usual"])
+    return Side(
+        user_terms,
+        reviews.by_user.sum(user_terms),
+        fitted["user_prior"],
+        fitted["noise"],
+        fitted["usual"],
+    )
 
 
 def standardiser(rows: Tensor, group: Group) -> Tensor:

@@ -17,14 +17,20 @@ def model_class(name: str) -> type[Model[Any]]:
     return found
 
 
-def configure(name: str, preset: str | None = None, settings: Mapping[str, Any] | None = None) -> ModelConfig:
+def configure(
+    name: str, preset: str | None = None, settings: Mapping[str, Any] | None = None
+) -> ModelConfig:
     """The model's defaults, then the preset's values, then `settings`."""
     model = model_class(name)
     presets: dict[str, dict[str, Any]] = {"default": {}} | model.presets
     if (preset or "default") not in presets:
-        raise RaytrainError(f"{name} has no preset {preset!r}{suggestion(str(preset), list(presets))}")
+        raise RaytrainError(
+            f"{name} has no preset {preset!r}{suggestion(str(preset), list(presets))}"
+        )
     return model.Config.checked(
-        presets[preset or "default"] | {key: plain(value) for key, value in (settings or {}).items()}, name
+        presets[preset or "default"]
+        | {key: plain(value) for key, value in (settings or {}).items()},
+        name,
     )
 
 

@@ -70,7 +70,9 @@ class Shard:
     sentiment: Tensor
     lists: dict[str, pa.Array]  # Of all rows read; `rows` says which are this shard's.
     rows: NDArray[np.int64]
-    _remembered: dict[str, tuple[Hashable, Any]] = field(default_factory=dict, init=False, repr=False)
+    _remembered: dict[str, tuple[Hashable, Any]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @classmethod
     def of(cls, table: pa.Table, catalogue: Catalogue) -> "Shard":
@@ -108,7 +110,9 @@ class Shard:
     def select(self, chosen: Tensor | NDArray[np.int64]) -> "Shard":
         """The reviews that a mask or sorted indices pick, with all the users."""
         if isinstance(chosen, Tensor):
-            chosen = (chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen).cpu().numpy()
+            chosen = (
+                (chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen).cpu().numpy()
+            )
         index = sent(torch.from_numpy(chosen), self.device)
         names = ("user", "item", "rating", "valid", "copy_of", "length", "sentiment")
         columns = {name: getattr(self, name).index_select(0, index) for name in names}
@@ -136,7 +140,10 @@ class Shard:
 
     @cached_property
     def keys(self) -> Keys:
-        return mix(self.user_keys[self.user.cpu().numpy()], self.catalogue.item_keys[self.item.cpu().numpy()])
+        return mix(
+            self.user_keys[self.user.cpu().numpy()],
+            self.catalogue.item_keys[self.item.cpu().numpy()],
+        )
 
     @cached_property
     def by_user(self) -> Lookup:
@@ -159,9 +166,15 @@ class Shard:
     def _copies(self) -> tuple[Tensor, Lookup, Tensor]:
         """The rows that are copies, which review each is a copy of, and every row's share of its review."""
         rows = self.copy_of.nonzero()[:, 0]
-        reviews, index = ((self.user[rows].long() << 32) + self.copy_of[rows]).unique(return_inverse=True)
+        reviews, index = ((self.user[rows].long() << 32) + self.copy_of[rows]).unique(
+            return_inverse=True
+        )
         review = Lookup(index, len(reviews))
-        return rows, review, torch.ones_like(self.rating).index_copy_(0, rows, 1 / review(review.counts))
+        return (
+            rows,
+            review,
+            torch.ones_like(self.rating).index_copy_(0, rows, 1 / review(review.counts)),
+        )
 
     def sum_by_author(self, terms: Tensor) -> Tensor:
         """`by_user.sum`, counting a review once however many copies it has.
@@ -176,11 +189,17 @@ class Shard:
         """Each user's id, and the items that they reviewed."""
         offsets = self.matrix.pattern.offsets[:-1].long().cpu().numpy()
         return pa.table(
-            {"user": self.user_ids, "items": pa.LargeListArray.from_arrays(offsets, self.item.cpu().numpy())}
+            {
+                "user": self.user_ids,
+                "items": pa.LargeListArray.from_arrays(offsets, self.item.cpu().numpy()),
+            }
         )
 
     def user_counts(self) -> dict[str, Tensor]:
-        return {"reviews": self.by_user.counts, "target_reviews": self.by_user.sum((self.domain == TARGET).float())}
+        return {
+            "reviews": self.by_user.counts,
+            "target_reviews": self.by_user.sum((self.domain == TARGET).float()),
+        }
 
     def cold_users(self) -> Tensor:
         """Which users have reviews, but none in the target domain."""

@@ -28,12 +28,18 @@ class Assigned:
 
 
 def _distinct(items: pl.DataFrame) -> pl.DataFrame:
-    return items.group_by("key").agg(pl.first("item", "domain"), pl.any("trained")).select(items.columns)
+    return (
+        items.group_by("key")
+        .agg(pl.first("item", "domain"), pl.any("trained"))
+        .select(items.columns)
+    )
 
 
 def assign(runner: Runner, work: Work, cuts: Cuts, result: Place) -> Assigned:
     items, totals, digests = Fold(_distinct), [], []
-    for part in runner.map("Writing reviews", partial(_assign, work, cuts, result), range(work.buckets)):
+    for part in runner.map(
+        "Writing reviews", partial(_assign, work, cuts, result), range(work.buckets)
+    ):
         items.add(part.all_items)
         totals.append(part.totals)
         digests += part.digests
@@ -41,7 +47,11 @@ def assign(runner: Runner, work: Work, cuts: Cuts, result: Place) -> Assigned:
     summed = (
         pl.concat(totals)
         .group_by("domain")
-        .agg(pl.exclude("low", "high", "lowest", "highest").sum(), pl.min("low", "lowest"), pl.max("high", "highest"))
+        .agg(
+            pl.exclude("low", "high", "lowest", "highest").sum(),
+            pl.min("low", "lowest"),
+            pl.max("high", "highest"),
+        )
     )
     return Assigned(summed.sort("domain"), items.result().sort("key"), sorted(digests))
 
@@ -58,7 +68,11 @@ def _assign(work: Work, cuts: Cuts, result: Place, bucket: int) -> Assigned:
     )
     (result / "reviews" / f"{bucket_name(bucket)}.parquet").write_parquet(reviews.to_arrow())
 
-    work.save("assigned", bucket, rows.select("user", "user_key", "item_key", "rating", "split", "copy_of").to_arrow())
+    work.save(
+        "assigned",
+        bucket,
+        rows.select("user", "user_key", "item_key", "rating", "split", "copy_of").to_arrow(),
+    )
     key = keys.mix(rows["user_key"].to_numpy(), rows["item_key"].to_numpy())
     notices = rows.select("row", "domain", "rating", "split", key=key).with_row_index("position")
     work.send("notices", bucket, notices.to_arrow(), rows["piece"].to_numpy(), len(work.pieces))
@@ -66,7 +80,13 @@ def _assign(work: Work, cuts: Cuts, result: Place, bucket: int) -> Assigned:
     return Assigned(
         _totals(rows),
         _distinct(rows.select("item", "domain", key="item_key", trained=pl.col("split") != TEST)),
-        [digest(rows.select("user_key", "item_key", "rating", "split", pl.col("time").fill_null(0)).to_arrow())],
+        [
+            digest(
+                rows.select(
+                    "user_key", "item_key", "rating", "split", pl.col("time").fill_null(0)
+                ).to_arrow()
+            )
+        ],
     )
 
 
@@ -83,5 +103,11 @@ def _totals(rows: pl.DataFrame) -> pl.DataFrame:
     return (
         rows.with_columns(shared=is_shared())
         .group_by("domain")
-        .agg(**whole, low=seen.min(), high=seen.max(), lowest=pl.min("rating"), highest=pl.max("rating"))
+        .agg(
+            **whole,
+            low=seen.min(),
+            high=seen.max(),
+            lowest=pl.min("rating"),
+            highest=pl.max("rating"),
+        )
     )

@@ -30,7 +30,9 @@ class PrepareConfig(Settings):
     @field_validator("split")
     @classmethod
     def _known_split(cls, split: str) -> str:
-        if split not in ("random", "time", "cold") and not (split.startswith("column:") and split != "column:"):
+        if split not in ("random", "time", "cold") and not (
+            split.startswith("column:") and split != "column:"
+        ):
             raise ValueError("choose from random, time, cold and column:NAME")
         return split
 
@@ -53,15 +55,22 @@ def aspects_setting(aspects: AspectsLike) -> str | list[str]:
     if aspects is None or isinstance(aspects, bool):
         return "off" if aspects is False else "auto"
     if isinstance(aspects, Mapping):
-        return [f"{name}: {terms if isinstance(terms, str) else ', '.join(terms)}" for name, terms in aspects.items()]
+        return [
+            f"{name}: {terms if isinstance(terms, str) else ', '.join(terms)}"
+            for name, terms in aspects.items()
+        ]
     if not isinstance(aspects, str | os.PathLike | Place):
         return list(aspects)
     if aspects in ("auto", "mined", "off"):
         return str(aspects)
     place = Place.of(aspects)
     if not place.exists() or place.is_folder():
-        raise RaytrainError(f"aspects must be auto, mined, off or a file with one a line, and {place} is no file")
+        raise RaytrainError(
+            f"aspects must be auto, mined, off or a file with one a line, and {place} is no file"
+        )
     try:
         return place.read_bytes().decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
-        raise RaytrainError(f"{place} is not UTF-8 text; a list of aspects has one on each line") from None
+        raise RaytrainError(
+            f"{place} is not UTF-8 text; a list of aspects has one on each line"
+        ) from None

@@ -15,7 +15,12 @@ def with_originals(rows: pl.DataFrame, signatures: pl.DataFrame, has_text: bool)
         evidence = pl.when(size > 0).then("text_key").when(timed).then(0).otherwise("item_key")
     else:
         # Without any text, equal ratings on one day are mostly of different products. Their reviewers tell.
-        rows = rows.join(signatures.select("item_key", "signature"), on="item_key", how="left", maintain_order="left")
+        rows = rows.join(
+            signatures.select("item_key", "signature"),
+            on="item_key",
+            how="left",
+            maintain_order="left",
+        )
         evidence = pl.when(timed).then("signature").otherwise("item_key")
     rows = rows.with_columns(
         evidence=evidence.cast(pl.UInt64),
@@ -23,5 +28,7 @@ def with_originals(rows: pl.DataFrame, signatures: pl.DataFrame, has_text: bool)
         same_rating=pl.when(size < GENERIC).then("rating"),
     )
     group = ("user_key", "domain", "split", "evidence", "same_time", "same_rating")
-    rows = rows.with_columns(original=pl.min("item_key").over(group), written=pl.min("time").over(group))
+    rows = rows.with_columns(
+        original=pl.min("item_key").over(group), written=pl.min("time").over(group)
+    )
     return rows.drop("evidence", "same_time", "same_rating", "signature", strict=False)

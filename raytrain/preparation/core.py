@@ -30,15 +30,21 @@ def find_core(runner: Runner, work: Work, items: pl.DataFrame, core: int) -> pl.
     what = "nothing" if len(domains) == 1 else f"nothing of the {DOMAINS[emptied]} domain"
     largest = _largest_core(runner, work, items, core, len(domains))
     advice = f"the largest that leaves something is --core {largest}"
-    raise RaytrainError(f"--core {core} leaves {what}; {advice}{', which is no filter' if largest == 1 else ''}")
+    raise RaytrainError(
+        f"--core {core} leaves {what}; {advice}{', which is no filter' if largest == 1 else ''}"
+    )
 
 
 def _peel(runner: Runner, work: Work, items: pl.DataFrame, core: int) -> pl.DataFrame:
     standing = items.select("item_key", "domain", "reviews").filter(pl.col("reviews") >= core)
     while len(standing):
         work.save("core", "items", standing.select("item_key").to_arrow())
-        parts = runner.map(f"Finding the {core}-core", partial(_count, work, core), range(work.buckets))
-        counts = Fold(lambda rows: rows.group_by("item_key", "domain").agg(pl.sum("reviews"))).over(parts)
+        parts = runner.map(
+            f"Finding the {core}-core", partial(_count, work, core), range(work.buckets)
+        )
+        counts = Fold(lambda rows: rows.group_by("item_key", "domain").agg(pl.sum("reviews"))).over(
+            parts
+        )
         work.discard("core")
         standing = counts.filter(pl.col("reviews") >= core)
         if len(standing) == len(counts):
@@ -47,7 +53,11 @@ def _peel(runner: Runner, work: Work, items: pl.DataFrame, core: int) -> pl.Data
 
 
 def _count(work: Work, core: int, bucket: int) -> pl.DataFrame:
-    rows = in_core(work.frame("merged", bucket, "user_key", "item_key", "domain"), work.frame("core", "items"), core)
+    rows = in_core(
+        work.frame("merged", bucket, "user_key", "item_key", "domain"),
+        work.frame("core", "items"),
+        core,
+    )
     return rows.group_by("item_key", "domain").agg(reviews=pl.len().cast(pl.Int64))
 
 

@@ -21,7 +21,9 @@ def require_shared_users(merged: Merged) -> None:
                 f"{problem}, but users of the {name} domain are items of the other: the user and item columns of "
                 "one of them are swapped. Check both with `raytrain inspect`, and name the columns with --column"
             )
-    first, second = (merged.some_users.filter(pl.col("domain") == domain)["user"].min() for domain in (0, 1))
+    first, second = (
+        merged.some_users.filter(pl.col("domain") == domain)["user"].min() for domain in (0, 1)
+    )
     raise RaytrainError(
         f"{problem}: their ids look like {first!r} and {second!r}. The user and item columns may be swapped (check "
         "with `raytrain inspect`), or the files are from different sites or releases, which give users different ids"

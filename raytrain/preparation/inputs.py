@@ -19,12 +19,18 @@ class DomainInput:
     def open(cls, given: formats.Inputs, options: formats.ReadOptions) -> "DomainInput":
         sources = formats.open_sources(given, options)
         listed = as_list(given)
-        return cls(sources, None if any(map(is_table, listed)) else [str(Place.of(each)) for each in listed], options)
+        return cls(
+            sources,
+            None if any(map(is_table, listed)) else [str(Place.of(each)) for each in listed],
+            options,
+        )
 
     def places(self) -> list[Place]:
         """Files and folders that every node must see. The first file stands in for a glob."""
         named = [*self.addresses, self.sources[0].name] if self.addresses else []
-        return [place for place in map(Place, dict.fromkeys(named)) if place.is_local and place.exists()]
+        return [
+            place for place in map(Place, dict.fromkeys(named)) if place.is_local and place.exists()
+        ]
 
 
 def as_list(given: Any) -> list[Any]:
@@ -48,7 +54,11 @@ def open_domains(
     target = options.model_copy(update={"columns": {**columns, "split": split_column or ""}})
     domains = [DomainInput.open(files, target)]
     if as_list(auxiliary) or auxiliary_where:
-        settings = {**options.model_dump(), "columns": {**columns, "split": ""}, "where": auxiliary_where}
+        settings = {
+            **options.model_dump(),
+            "columns": {**columns, "split": ""},
+            "where": auxiliary_where,
+        }
         other = formats.ReadOptions.checked(settings, "the auxiliary domain")
         domains.append(DomainInput.open(as_list(auxiliary) or files, other))
         _refuse_overlap(*domains)
@@ -57,9 +67,13 @@ def open_domains(
 
 def _refuse_overlap(target: DomainInput, auxiliary: DomainInput) -> None:
     """Every auxiliary row is for training, so a file in both domains would give away the test rows."""
-    if target.addresses is None or (target.options.where and auxiliary.options.where not in ((), target.options.where)):
+    if target.addresses is None or (
+        target.options.where and auxiliary.options.where not in ((), target.options.where)
+    ):
         return
-    for name in {source.name for source in target.sources} & {source.name for source in auxiliary.sources}:
+    for name in {source.name for source in target.sources} & {
+        source.name for source in auxiliary.sources
+    }:
         raise RaytrainError(
             f"{name} is in both domains, which would put its test reviews in training; "
             "to take two domains from one file, give each its own filter with --where and --auxiliary-where"

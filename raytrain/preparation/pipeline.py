@@ -74,26 +74,41 @@ def prepare(
     reading = {"columns": columns, "where": where, "business": business, "time_format": time_format}
     domains = open_domains(files, auxiliary, config.split_column, auxiliary_where, **reading)
     if config.split == "cold" and len(domains) == 1:
-        raise RaytrainError("--split cold hides users whom another domain knows; add that domain with --auxiliary")
+        raise RaytrainError(
+            "--split cold hides users whom another domain knows; add that domain with --auxiliary"
+        )
     if config.embedding_model:
-        load_embedding_model(config.embedding_model)  # So that a wrong name fails now, not after the long stages.
+        load_embedding_model(
+            config.embedding_model
+        )  # So that a wrong name fails now, not after the long stages.
     folders.protect(place, [domain.addresses for domain in domains], business)
-    with folders.drafting(place, "data", overwrite=overwrite) as draft, _runner(address, domains, draft) as runner:
+    with (
+        folders.drafting(place, "data", overwrite=overwrite) as draft,
+        _runner(address, domains, draft) as runner,
+    ):
         return _build(runner, config, domains, draft, place)
 
 
 @contextmanager
-def _runner(address: str | None, domains: Sequence[DomainInput], draft: folders.Draft) -> Iterator[Runner]:
+def _runner(
+    address: str | None, domains: Sequence[DomainInput], draft: folders.Draft
+) -> Iterator[Runner]:
     if not cluster.named(address) and not sizing.is_large(domains):
         yield Runner()
         return
     with cluster.connect(address):
-        cluster.require_shared(draft.work, *(place for domain in domains for place in domain.places()))
+        cluster.require_shared(
+            draft.work, *(place for domain in domains for place in domain.places())
+        )
         yield RayRunner(halt=draft.work / "halt")
 
 
 def _build(
-    runner: Runner, config: PrepareConfig, domains: list[DomainInput], draft: folders.Draft, out: Place
+    runner: Runner,
+    config: PrepareConfig,
+    domains: list[DomainInput],
+    draft: folders.Draft,
+    out: Place,
 ) -> Summary:
     result, work = draft.result, Work(draft.work, config.buckets or sizing.buckets(domains))
     pieces, read = read_inputs(runner, work, domains)
@@ -109,7 +124,9 @@ def _build(
     items = find_core(light, work, merged.items, config.core) if config.core else merged.items
     assigned = assign(light, work, line_up(light, work, config, items, read[0].has_text), result)
     (result / "items.parquet").write_parquet(assigned.items().to_arrow())
-    (result / folders.HELD_OUT / "items.parquet").write_parquet(assigned.items(trained=False).to_arrow())
+    (result / folders.HELD_OUT / "items.parquet").write_parquet(
+        assigned.items(trained=False).to_arrow()
+    )
 
     totals = assigned.totals
     lexicon = learn_lexicon(runner, light, work, config, totals["training_size"].to_list())
@@ -120,14 +137,28 @@ def _build(
         DOMAINS[domain]: lexicon.aspects.filter(pc.field("domain") == domain)["name"].to_pylist()
         for domain in range(len(domains))
     }
-    counts = {DOMAINS[number]: _counts(number, domain, merged, assigned) for number, domain in enumerate(read)}
-    summary = Summary(out, counts, aspects, len(assigned.items()), len(lexicon.vocabulary), totals["shared_users"][0])
+    counts = {
+        DOMAINS[number]: _counts(number, domain, merged, assigned)
+        for number, domain in enumerate(read)
+    }
+    summary = Summary(
+        out,
+        counts,
+        aspects,
+        len(assigned.items()),
+        len(lexicon.vocabulary),
+        totals["shared_users"][0],
+    )
     learnt = [digest(table) for table in (lexicon.vocabulary, lexicon.polarity, lexicon.aspects)]
     content = {
         "config": {**recorded(domains), **config.model_dump()},
-        "fingerprint": folders.fingerprint([assigned.digests, [shard.digest for shard in shards], learnt]),
+        "fingerprint": folders.fingerprint(
+            [assigned.digests, [shard.digest for shard in shards], learnt]
+        ),
         "scales": [list(scale) for scale in totals.select("low", "high").iter_rows()],
-        "scales_of_all_rows": [list(scale) for scale in totals.select("lowest", "highest").iter_rows()],
+        "scales_of_all_rows": [
+            list(scale) for scale in totals.select("lowest", "highest").iter_rows()
+        ],
         "input": f"{merged.checksum:016x}",
         "n_items": summary.n_items,
         "n_words": summary.n_words,

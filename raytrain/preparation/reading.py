@@ -49,19 +49,32 @@ class DomainRead:
     rows: int  # Those that go on.
     filtered: int
     skipped: pa.Table
-    strays: list[float]  # Ratings whose rows are counted in `skipped`, but are still among the keys.
+    strays: list[
+        float
+    ]  # Ratings whose rows are counted in `skipped`, but are still among the keys.
     has_text: bool
 
 
-def read_inputs(runner: Runner, work: Work, domains: Sequence[DomainInput]) -> tuple[tuple[str, ...], list[DomainRead]]:
+def read_inputs(
+    runner: Runner, work: Work, domains: Sequence[DomainInput]
+) -> tuple[tuple[str, ...], list[DomainRead]]:
     """Gives the pieces' names, and what each domain held."""
-    sources = [(d, s, source) for d, domain in enumerate(domains) for s, source in enumerate(domain.sources)]
+    sources = [
+        (d, s, source)
+        for d, domain in enumerate(domains)
+        for s, source in enumerate(domain.sources)
+    ]
     unpack = partial(_jobs, piece_bytes(domains))
     jobs = [job for source in sources if not source[2].is_stream for job in unpack(source)]
     streams = [source for source in sources if source[2].is_stream]
-    reports = sorted(runner.map_streams("Reading", partial(_read, work), jobs, unpack, streams), key=lambda r: r.name)
+    reports = sorted(
+        runner.map_streams("Reading", partial(_read, work), jobs, unpack, streams),
+        key=lambda r: r.name,
+    )
     read = [
-        _judged(work, DOMAINS[number], domain, [report for report in reports if report.domain == number])
+        _judged(
+            work, DOMAINS[number], domain, [report for report in reports if report.domain == number]
+        )
         for number, domain in enumerate(domains)
     ]
     return tuple(report.name for report in reports), read
@@ -78,7 +91,9 @@ def _read(work: Work, job: _Job) -> _Report:
     corpus = Corpus.of(batch.reviews)
     work.save("corpus", name, corpus.to_table())
 
-    users, items = (keys.id_keys(batch.reviews[column].combine_chunks()) for column in ("user", "item"))
+    users, items = (
+        keys.id_keys(batch.reviews[column].combine_chunks()) for column in ("user", "item")
+    )
     reviews = pl.DataFrame(batch.reviews)
     rows = reviews.select(
         "user",
@@ -95,11 +110,21 @@ def _read(work: Work, job: _Job) -> _Report:
         text_key=pl.col("text").hash(),
         aspects_key=pl.col("aspects").hash(),
     )
-    work.send("keys", name, rows.to_arrow(), (users % np.uint64(work.buckets)).astype(np.int32), work.buckets)
-    work.save("zeros", name, rows.filter(pl.col("rating") == 0).select("row", "user", "item").to_arrow())
+    work.send(
+        "keys",
+        name,
+        rows.to_arrow(),
+        (users % np.uint64(work.buckets)).astype(np.int32),
+        work.buckets,
+    )
+    work.save(
+        "zeros", name, rows.filter(pl.col("rating") == 0).select("row", "user", "item").to_arrow()
+    )
     ratings = dict(rows["rating"].value_counts().head(_MOST_RATINGS).iter_rows())
     has_text = bool((rows["text_size"] > 0).any())
-    return _Report(name, job.domain, job.source, len(rows), batch.filtered, batch.skipped, ratings, has_text)
+    return _Report(
+        name, job.domain, job.source, len(rows), batch.filtered, batch.skipped, ratings, has_text
+    )
 
 
 def _split_codes(names: pl.Series) -> pl.Series:
@@ -108,7 +133,9 @@ def _split_codes(names: pl.Series) -> pl.Series:
     codes = plain.replace_strict(_SPLIT_NAMES, default=None, return_dtype=pl.Int8)
     if codes.has_nulls():
         strange = names.filter(codes.is_null())[0]
-        raise RaytrainError(f"the split column holds {strange[:40]!r}; it may hold only train, valid and test")
+        raise RaytrainError(
+            f"the split column holds {strange[:40]!r}; it may hold only train, valid and test"
+        )
     return codes
 
 
@@ -119,8 +146,12 @@ def _judged(work: Work, name: str, domain: DomainInput, reports: Sequence[_Repor
     strays, tables = formats.stray_ratings(histogram), []
     for number, source in enumerate(domain.sources):
         own = [report for report in reports if report.source == number]
-        skipped = pa.concat_tables([formats.SKIPPED_SCHEMA.empty_table(), *(report.skipped for report in own)])
-        formats.check_skipped(source.name, sum(report.rows + report.filtered for report in own), skipped)
+        skipped = pa.concat_tables(
+            [formats.SKIPPED_SCHEMA.empty_table(), *(report.skipped for report in own)]
+        )
+        formats.check_skipped(
+            source.name, sum(report.rows + report.filtered for report in own), skipped
+        )
         tables += [skipped, *(_zeros(work, source.name, own) if strays else ())]
     rows = sum(report.rows for report in reports) - sum(histogram[rating] for rating in strays)
     filtered = sum(report.filtered for report in reports)
@@ -128,7 +159,9 @@ def _judged(work: Work, name: str, domain: DomainInput, reports: Sequence[_Repor
         conditions = " and ".join(map(str, domain.options.conditions))
         cause = f": none of its {filtered:,} rows has {conditions}" if filtered else ""
         raise RaytrainError(f"the {name} domain has no usable review{cause}")
-    return DomainRead(rows, filtered, pa.concat_tables(tables), strays, any(report.has_text for report in reports))
+    return DomainRead(
+        rows, filtered, pa.concat_tables(tables), strays, any(report.has_text for report in reports)
+    )
 
 
 def _zeros(work: Work, file: str, reports: Sequence[_Report]) -> Iterator[pa.Table]:

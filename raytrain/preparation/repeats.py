@@ -25,7 +25,9 @@ class Merged:
 
 def merge_repeats(runner: Runner, work: Work, strays: Sequence[list[float]]) -> Merged:
     """`strays` are each domain's ratings whose rows are left out first."""
-    items = Fold(lambda rows: rows.group_by("item_key", "domain").agg(pl.sum("reviews"), pl.min("signature")))
+    items = Fold(
+        lambda rows: rows.group_by("item_key", "domain").agg(pl.sum("reviews"), pl.min("signature"))
+    )
     shared, checksum, users = 0, 0, []
     for part in runner.map("Merging repeats", partial(_merge, work, strays), range(work.buckets)):
         items.add(part.items)
@@ -47,7 +49,9 @@ def _merge(work: Work, strays: Sequence[list[float]], bucket: int) -> Merged:
         rows = rows.remove((pl.col("domain") == domain) & pl.col("rating").is_in(ratings))
     # The latest wins, and equal times go by content. Only rows without a time go by their order in the input.
     position = pl.when(pl.col("time").is_null()).then(pl.int_range(pl.len()))
-    rows = rows.sort(*PAIR, "time", position, "rating", "text_size", "text_key", "aspects_key", "split")
+    rows = rows.sort(
+        *PAIR, "time", position, "rating", "text_size", "text_key", "aspects_key", "split"
+    )
     rows = rows.filter(pl.any_horizontal(pl.col(*PAIR).ne_missing(pl.col(*PAIR).shift(-1))))
     work.save("merged", bucket, rows.to_arrow())
 
@@ -58,10 +62,24 @@ def _merge(work: Work, strays: Sequence[list[float]], bucket: int) -> Merged:
         .group_by("item_key", "domain")
         .agg(pl.min("signature"), reviews=pl.len().cast(pl.Int64))
     )
-    users = rows.select("user", "user_key", "domain").unique(["user_key", "domain"], maintain_order=True)
-    shared = len(users) - users["user_key"].n_unique()
-    content = rows.select("item_key", pl.col("time").fill_null(0), "text_size", (pl.col("rating") * 1e4).cast(pl.Int64))
-    row_keys = reduce(
-        keys.mix, (column.to_numpy().astype(np.uint64) for column in content), rows["user_key"].to_numpy()
+    users = rows.select("user", "user_key", "domain").unique(
+        ["user_key", "domain"], maintain_order=True
     )
-    return Merged(items, shared, users.group_by("domain").head(USER_SAMPLE), int(np.bitwise_xor.reduce(row_keys)))
+    shared = len(users) - users["user_key"].n_unique()
+    content = rows.select(
+        "item_key",
+        pl.col("time").fill_null(0),
+        "text_size",
+        (pl.col("rating") * 1e4).cast(pl.Int64),
+    )
+    row_keys = reduce(
+        keys.mix,
+        (column.to_numpy().astype(np.uint64) for column in content),
+        rows["user_key"].to_numpy(),
+    )
+    return Merged(
+        items,
+        shared,
+        users.group_by("domain").head(USER_SAMPLE),
+        int(np.bitwise_xor.reduce(row_keys)),
+    )

@@ -33,16 +33,22 @@ def write_shards(
     list(runner.map("Encoding reviews", partial(_encode, work), range(len(work.pieces))))
     work.discard("corpus", "notices")
     write = partial(_write, work, result, len(lexicon.aspects))
-    shards = sorted(light.map("Writing shards", write, range(work.buckets)), key=lambda shard: shard.bucket)
+    shards = sorted(
+        light.map("Writing shards", write, range(work.buckets)), key=lambda shard: shard.bucket
+    )
     reviews = pa.array(np.sum([shard.aspect_reviews for shard in shards], axis=0))
-    aspects = lexicon.aspects.set_column(lexicon.aspects.column_names.index("reviews"), "reviews", reviews)
+    aspects = lexicon.aspects.set_column(
+        lexicon.aspects.column_names.index("reviews"), "reviews", reviews
+    )
     return shards, replace(lexicon, aspects=aspects)
 
 
 def _encode(work: Work, piece: int) -> None:
     corpus, notices = load_piece(work, piece)
     domain = notices["domain"][0] if len(notices) else 0
-    encoded = Lexicon.load(work.folder / "lexicon").encode(corpus.take(notices["row"].to_numpy()), domain)
+    encoded = Lexicon.load(work.folder / "lexicon").encode(
+        corpus.take(notices["row"].to_numpy()), domain
+    )
     encoded = encoded.append_column("position", notices["position"].to_arrow())
     work.send("encoded", piece, encoded, notices["bucket"].to_numpy(), work.buckets)
 
@@ -51,10 +57,17 @@ def _write(work: Work, result: Place, n_aspects: int, bucket: int) -> Shard:
     rows = work.load("assigned", bucket)
     encoded = work.receive("encoded", range(len(work.pieces)), bucket)
     places = np.argsort(encoded["position"].to_numpy())
-    known, others = ((f / "items.parquet").read_parquet(["key"])["key"].to_numpy() for f in (result, result / HELD_OUT))
+    known, others = (
+        (f / "items.parquet").read_parquet(["key"])["key"].to_numpy()
+        for f in (result, result / HELD_OUT)
+    )
     item_key, split = rows["item_key"].to_numpy(), rows["split"].to_numpy()
     item = np.searchsorted(known, item_key)
-    item = np.where(known.take(item, mode="clip") == item_key, item, len(known) + np.searchsorted(others, item_key))
+    item = np.where(
+        known.take(item, mode="clip") == item_key,
+        item,
+        len(known) + np.searchsorted(others, item_key),
+    )
     keys = pa.table(
         {
             "user": rows["user"].cast(pa.large_string()),
@@ -67,13 +80,20 @@ def _write(work: Work, result: Place, n_aspects: int, bucket: int) -> Shard:
     )
 
     def part(chosen: Array) -> pa.Table:
-        own, texts = keys.filter(chosen), encoded.drop_columns(["position", "sender"]).take(places[chosen])
-        return pa.table(own.columns + texts.columns, own.column_names + texts.column_names).combine_chunks()
+        own, texts = (
+            keys.filter(chosen),
+            encoded.drop_columns(["position", "sender"]).take(places[chosen]),
+        )
+        return pa.table(
+            own.columns + texts.columns, own.column_names + texts.column_names
+        ).combine_chunks()
 
     shard, held_out = part(split != TEST), part(split == TEST)
     write_arrow(result / "shards" / f"{bucket_name(bucket)}.arrow", shard)
     write_arrow(result / HELD_OUT / f"{bucket_name(bucket)}.arrow", held_out)
-    trained = shard["aspects"].combine_chunks().filter(~shard["valid"].to_numpy()).flatten().to_numpy()
+    trained = (
+        shard["aspects"].combine_chunks().filter(~shard["valid"].to_numpy()).flatten().to_numpy()
+    )
     aspect_reviews = np.bincount(trained, minlength=n_aspects)
     return Shard(
         bucket,
@@ -85,5 +105,12 @@ def _write(work: Work, result: Place, n_aspects: int, bucket: int) -> Shard:
 
 
 def _sizes(shard: pa.Table) -> dict[str, int]:
-    words, mentions = (sum(len(chunk.flatten()) for chunk in shard[name].chunks) for name in ("words", "aspects"))
-    return {"reviews": len(shard), "users": len(shard["user_key"].unique()), "words": words, "mentions": mentions}
+    words, mentions = (
+        sum(len(chunk.flatten()) for chunk in shard[name].chunks) for name in ("words", "aspects")
+    )
+    return {
+        "reviews": len(shard),
+        "users": len(shard["user_key"].unique()),
+        "words": words,
+        "mentions": mentions,
+    }

@@ -6,8 +6,12 @@ from collections.abc import Sequence
 from raytrain import formats
 from raytrain.preparation.inputs import DomainInput
 
-RAY_FROM_BYTES = 512 << 20  # A smaller input is done in about the time that a private Ray takes to start.
-RAY_FROM_ROWS = 5_000_000  # A pass over fewer rows' keys takes about as long as Ray Data needs to set it up.
+RAY_FROM_BYTES = (
+    512 << 20
+)  # A smaller input is done in about the time that a private Ray takes to start.
+RAY_FROM_ROWS = (
+    5_000_000  # A pass over fewer rows' keys takes about as long as Ray Data needs to set it up.
+)
 BUCKETS = 24  # Divides evenly among 1, 2, 3, 4, 6, 8 and 12 workers.
 BUCKET_BYTES = 512 << 20
 
@@ -18,7 +22,9 @@ def is_large(domains: Sequence[DomainInput]) -> bool:
 
 def buckets(domains: Sequence[DomainInput]) -> int:
     # Without text, the same bytes are many more rows.
-    weight = sum(s.size * (1 if "text" in s.columns else 6) for domain in domains for s in domain.sources)
+    weight = sum(
+        s.size * (1 if "text" in s.columns else 6) for domain in domains for s in domain.sources
+    )
     return BUCKETS * max(1, math.ceil(weight / BUCKET_BYTES / BUCKETS))
 
 

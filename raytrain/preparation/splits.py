@@ -45,11 +45,15 @@ def _from(point: Point | None) -> pl.Expr:
     return pl.col("movable") & ((moment > point[0]) | (moment == point[0]) & (draw >= point[1]))
 
 
-def line_up(runner: Runner, work: Work, config: PrepareConfig, items: pl.DataFrame, has_text: bool) -> Cuts:
+def line_up(
+    runner: Runner, work: Work, config: PrepareConfig, items: pl.DataFrame, has_text: bool
+) -> Cuts:
     """Keep the core's rows, give each its point, and find the cuts."""
     work.save("core", "items", items.select("item_key", "signature").to_arrow())
     sample, given_valid = Fold(_sampled), 0
-    for part, valid in runner.map("Splitting", partial(_line_up, work, config, has_text), range(work.buckets)):
+    for part, valid in runner.map(
+        "Splitting", partial(_line_up, work, config, has_text), range(work.buckets)
+    ):
         sample.add(part)
         given_valid += valid
     work.discard("merged", "core")
@@ -59,12 +63,18 @@ def line_up(runner: Runner, work: Work, config: PrepareConfig, items: pl.DataFra
     if given_valid:
         return Cuts()
     if len(points) == 1:
-        what = "user with reviews in both domains" if config.split == "cold" else "distinct review to split"
+        what = (
+            "user with reviews in both domains"
+            if config.split == "cold"
+            else "distinct review to split"
+        )
         raise RaytrainError(f"there is only one {what}, and train and valid each need one")
     return _cuts(points, 1.0 if config.split_column else config.train_share)
 
 
-def _line_up(work: Work, config: PrepareConfig, has_text: bool, bucket: int) -> tuple[pl.DataFrame, int]:
+def _line_up(
+    work: Work, config: PrepareConfig, has_text: bool, bucket: int
+) -> tuple[pl.DataFrame, int]:
     rows, items = work.frame("merged", bucket), work.frame("core", "items")
     if config.core:
         rows = in_core(rows, items, config.core)
@@ -75,19 +85,30 @@ def _line_up(work: Work, config: PrepareConfig, has_text: bool, bucket: int) -> 
         movable &= is_shared()
         unit = together = users
     else:
-        unit, together = (keys.mix(users, rows[name].to_numpy()) for name in ("item_key", "original"))
+        unit, together = (
+            keys.mix(users, rows[name].to_numpy()) for name in ("item_key", "original")
+        )
     if config.split == "time":
         movable &= pl.col("written").is_not_null()
-    label = pl.col("original") % (2**31 - 1) + 1  # Tells one of a user's sets of copies from another.
+    label = (
+        pl.col("original") % (2**31 - 1) + 1
+    )  # Tells one of a user's sets of copies from another.
     rows = rows.with_columns(
         movable=movable,
         moment=pl.col("written") if config.split == "time" else pl.lit(0, pl.Int64),
         draw=keys.uniform(together, config.seed, "split"),
         ticket=keys.draw(unit, config.seed, "sample"),
         copy=pl.col("original") != pl.col("item_key"),
-        copy_of=pl.when(pl.len().over("user_key", "original") > 1).then(label).otherwise(0).cast(pl.UInt32),
+        copy_of=pl.when(pl.len().over("user_key", "original") > 1)
+        .then(label)
+        .otherwise(0)
+        .cast(pl.UInt32),
     )
-    work.save("lined", bucket, rows.drop("original", "written", "ticket", "text_key", "aspects_key").to_arrow())
+    work.save(
+        "lined",
+        bucket,
+        rows.drop("original", "written", "ticket", "text_key", "aspects_key").to_arrow(),
+    )
     candidates = rows.filter("movable").select("ticket", "moment", "draw").unique("ticket")
     return _sampled(candidates), int((rows["split"] == VALID).sum())
 
@@ -103,7 +124,12 @@ def _cuts(points: pl.DataFrame, train_share: float) -> Cuts:
     valid, test = np.searchsorted(middles, [train_share * (1 - VALID_SHARE), train_share]).tolist()
     test = min(max(test, 2), count - 1) if train_share < 1 and count > 2 else count
     valid = max(1, min(valid, test - 1))
-    return Cuts(*((points["moment"][cut], points["draw"][cut]) if cut < count else None for cut in (valid, test)))
+    return Cuts(
+        *(
+            (points["moment"][cut], points["draw"][cut]) if cut < count else None
+            for cut in (valid, test)
+        )
+    )
 
 
 def _nothing_to_split(config: PrepareConfig) -> str:

@@ -25,22 +25,30 @@ def learn_lexicon(
     """`training_sizes` are each domain's numbers of tokens and given mentions."""
     shares = [SAMPLE_TOKENS / max(size, 1) for size in training_sizes]
     sampled = defaultdict(list)
-    for piece, domain in runner.map("Counting words", partial(_survey, work, shares), range(len(work.pieces))):
+    for piece, domain in runner.map(
+        "Counting words", partial(_survey, work, shares), range(len(work.pieces))
+    ):
         sampled[domain].append(piece)
 
     # A dump has far more distinct words than it has common ones, so they are added up in parts.
-    parts = light.map("Choosing words", partial(_top_words, work, config.vocabulary), range(work.buckets))
+    parts = light.map(
+        "Choosing words", partial(_top_words, work, config.vocabulary), range(work.buckets)
+    )
     top = partial(most_used, size=config.vocabulary)
     vocabulary = Fold(top).over(parts)
     samples = [(domain, sampled[domain]) for domain in range(len(shares))]
     findings = dict(light.map("Finding aspects", partial(_study, work, config), samples))
     work.discard("words", "sample", "sample-rows")
-    return assemble(vocabulary, [findings[domain] for domain in sorted(findings)], config.embedding_model)
+    return assemble(
+        vocabulary, [findings[domain] for domain in sorted(findings)], config.embedding_model
+    )
 
 
 def load_piece(work: Work, piece: int) -> tuple[Corpus, pl.DataFrame]:
     """A piece's text, and the buckets' notices of its rows."""
-    notices = pl.DataFrame(work.receive("notices", range(work.buckets), piece)).rename({"sender": "bucket"})
+    notices = pl.DataFrame(work.receive("notices", range(work.buckets), piece)).rename(
+        {"sender": "bucket"}
+    )
     return Corpus.from_table(work.load("corpus", work.pieces[piece])), notices
 
 
@@ -48,7 +56,13 @@ def _survey(work: Work, shares: Sequence[float], piece: int) -> tuple[int, int |
     corpus, notices = load_piece(work, piece)
     training = notices.filter(split=TRAIN).sort("row")
     counts = count_words(corpus.tokens.take(training["row"].to_numpy()))
-    work.send("words", piece, counts.to_arrow(), (counts["word"].hash() % work.buckets).to_numpy(), work.buckets)
+    work.send(
+        "words",
+        piece,
+        counts.to_arrow(),
+        (counts["word"].hash() % work.buckets).to_numpy(),
+        work.buckets,
+    )
     if training.is_empty():
         return piece, None
     domain = training["domain"][0]
@@ -63,9 +77,15 @@ def _top_words(work: Work, size: int, part: int) -> pl.DataFrame:
     return most_used(pl.DataFrame(work.receive("words", range(len(work.pieces)), part)), size)
 
 
-def _study(work: Work, config: PrepareConfig, sample: tuple[int, list[int]]) -> tuple[int, Findings]:
+def _study(
+    work: Work, config: PrepareConfig, sample: tuple[int, list[int]]
+) -> tuple[int, Findings]:
     domain, pieces = sample
     corpus = Corpus.joined([Corpus.from_table(work.load("sample", piece)) for piece in pieces])
     rows = pa.concat_tables(work.load("sample-rows", piece) for piece in pieces)
-    order = np.argsort(rows["key"].to_numpy())  # Sums of floats then come out the same for any order of the input.
-    return domain, study(corpus.take(order), rows["rating"].to_numpy()[order], config.source(), config.max_aspects)
+    order = np.argsort(
+        rows["key"].to_numpy()
+    )  # Sums of floats then come out the same for any order of the input.
+    return domain, study(
+        corpus.take(order), rows["rating"].to_numpy()[order], config.source(), config.max_aspects
+    )

@@ -46,16 +46,28 @@ class Summary:
             values = [self.counts[domain][key] for domain in domains]
             if any(values) or key not in _ONLY_IF_ANY:
                 lines.append(_line(label, [f"{value:,}" for value in values]))
-        lines.append(_line("items in train or valid", [f"{self.counts[domain]['items']:,}" for domain in domains]))
+        lines.append(
+            _line(
+                "items in train or valid",
+                [f"{self.counts[domain]['items']:,}" for domain in domains],
+            )
+        )
         if len(domains) > 1:
             lines.append(_line("users in both domains", [f"{self.shared_users:,}"]))
         lines.append(_line("words in the vocabulary", [f"{self.n_words:,}"]))
         for domain, names in self.aspects.items():
-            shown = ", ".join(name if name.isprintable() else repr(name) for name in names[:SHOWN_ASPECTS]) or "none"
+            shown = (
+                ", ".join(
+                    name if name.isprintable() else repr(name) for name in names[:SHOWN_ASPECTS]
+                )
+                or "none"
+            )
             more = f" and {len(names) - SHOWN_ASPECTS} more" if len(names) > SHOWN_ASPECTS else ""
             lines.append(f"{f'{domain} ' if len(domains) > 1 else ''}aspects: {shown}{more}")
         if any(counts["skipped"] for counts in self.counts.values()):
-            lines.append(f"The skipped rows' places and reasons are in {self.path / 'skipped.parquet'}")
+            lines.append(
+                f"The skipped rows' places and reasons are in {self.path / 'skipped.parquet'}"
+            )
         return "\n".join(lines)
 
 

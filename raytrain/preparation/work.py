@@ -45,12 +45,23 @@ class Work:
         table = self.load(stage, name)
         return pl.DataFrame(table.select(columns) if columns else table)
 
-    def send(self, stage: str, sender: int | str, table: pa.Table, receivers: Array, count: int) -> None:
+    def send(
+        self, stage: str, sender: int | str, table: pa.Table, receivers: Array, count: int
+    ) -> None:
         """Write one file with a batch for each of `count` receivers: files grow with senders, not with pairs."""
-        ordered = table if (receivers[:-1] <= receivers[1:]).all() else table.take(np.argsort(receivers, kind="stable"))
-        batch = pa.record_batch([column.combine_chunks() for column in ordered.columns], schema=table.schema)
+        ordered = (
+            table
+            if (receivers[:-1] <= receivers[1:]).all()
+            else table.take(np.argsort(receivers, kind="stable"))
+        )
+        batch = pa.record_batch(
+            [column.combine_chunks() for column in ordered.columns], schema=table.schema
+        )
         offsets = offsets_of(np.bincount(receivers.astype(np.intp), minlength=count))
-        with self._file(stage, sender).create() as file, pa.ipc.new_file(file, table.schema) as writer:
+        with (
+            self._file(stage, sender).create() as file,
+            pa.ipc.new_file(file, table.schema) as writer,
+        ):
             for receiver in range(count):
                 writer.write_batch(batch[offsets[receiver] : offsets[receiver + 1]])
 
@@ -60,8 +71,14 @@ class Work:
         for sender in senders:
             with self._file(stage, sender).open() as file:
                 batches.append(pa.ipc.open_file(file).get_batch(receiver))
-        origins = np.repeat(np.arange(len(senders), dtype=np.int32), [len(batch) for batch in batches])
-        return pa.Table.from_batches(batches).combine_chunks().append_column("sender", pa.array(origins))
+        origins = np.repeat(
+            np.arange(len(senders), dtype=np.int32), [len(batch) for batch in batches]
+        )
+        return (
+            pa.Table.from_batches(batches)
+            .combine_chunks()
+            .append_column("sender", pa.array(origins))
+        )
 
     def discard(self, *stages: str) -> None:
         for stage in stages:

@@ -46,22 +46,33 @@ def predict(
     named = formats.ReadOptions.checked({"columns": columns}, "--column").columns
     fitted, table = (
         load(run),
-        formats.read_pairs(pairs, {role: named[role] for role in ("user", "item") if role in named}),
+        formats.read_pairs(
+            pairs, {role: named[role] for role in ("user", "item") if role in named}
+        ),
     )
     found = fitted.predict_table(table)
     if reviews is not None:
         newcomers = fitted.with_reviews(reviews, domain=domain, columns=named)
-        is_new, theirs = (newcomers.user_rows(table["user"]) >= 0).numpy(), newcomers.predict_table(table)
+        is_new, theirs = (
+            (newcomers.user_rows(table["user"]) >= 0).numpy(),
+            newcomers.predict_table(table),
+        )
         if not is_new.any():
-            raise RaytrainError(f"no pair is for an author of the reviews, such as {newcomers.users[0].as_py()!r}")
-        found = pa.table({name: pc.if_else(is_new, theirs[name], found[name]) for name in found.column_names})
+            raise RaytrainError(
+                f"no pair is for an author of the reviews, such as {newcomers.users[0].as_py()!r}"
+            )
+        found = pa.table(
+            {name: pc.if_else(is_new, theirs[name], found[name]) for name in found.column_names}
+        )
     _require_some_known(fitted, found)
     if place:
         formats.write_table(found, place)
     return found.to_pandas()
 
 
-def _output(out: PlaceLike | None, overwrite: bool, run: PlaceLike, *inputs: object) -> Place | None:
+def _output(
+    out: PlaceLike | None, overwrite: bool, run: PlaceLike, *inputs: object
+) -> Place | None:
     if out is None:
         return None
     place, folder = formats.check_output(out), Place.of(run)
@@ -79,13 +90,19 @@ def _require_some_known(fitted: Fitted, found: pa.Table) -> None:
     scarce = [side for side, share in known.items() if share < _HARDLY_ANY]
     if len(scarce) == 2 and len(found) >= _ENOUGH_TO_TELL:
         swapped = (fitted.user_rows(found["item"]) >= 0).float().mean() > _HARDLY_ANY
-        cause = "the columns look swapped: name them with --column" if swapped else "is this the right run?"
+        cause = (
+            "the columns look swapped: name them with --column"
+            if swapped
+            else "is this the right run?"
+        )
         raise RaytrainError(
             f"{fitted.place} knows {known['user']:.0%} of the pairs' users and {known['item']:.0%} of their items, "
             f"so the predictions would be one constant; {cause}"
         )
     for side in scarce:
-        progress.say(f"The run knows {known[side]:.0%} of the pairs' {side}s; the others count as an average {side}")
+        progress.say(
+            f"The run knows {known[side]:.0%} of the pairs' {side}s; the others count as an average {side}"
+        )
 
 
 def recommend(
@@ -110,7 +127,9 @@ def recommend(
         raise RaytrainError("give exactly one of --user, --all and --reviews")
     place, fitted = _output(out, overwrite, run, reviews), load(run)
     ranker = Ranker(
-        fitted if reviews is None else fitted.with_reviews(reviews, domain=domain, columns=columns), top, popularity
+        fitted if reviews is None else fitted.with_reviews(reviews, domain=domain, columns=columns),
+        top,
+        popularity,
     )
     if all:
         tables = _for_everyone(ranker, popularity, address)
@@ -122,7 +141,9 @@ def recommend(
     return None
 
 
-def _for_everyone(ranker: Ranker, popularity: float | None, address: str | None) -> Iterator[pa.Table]:
+def _for_everyone(
+    ranker: Ranker, popularity: float | None, address: str | None
+) -> Iterator[pa.Table]:
     users = len(ranker.fitted.users)
     if not cluster.named(address) and users * len(ranker.candidates(users)) < _RAY_FROM_PAIRS:
         yield from ranker.tables(ranker.everyone())
@@ -132,7 +153,11 @@ def _for_everyone(ranker: Ranker, popularity: float | None, address: str | None)
     with cluster.connect(address):
         cluster.require_shared(ranker.fitted.place)
         task = partial(
-            _for_block, ranker.fitted.place, str(ranker.fitted.manifest["checksums"]), ranker.top, popularity
+            _for_block,
+            ranker.fitted.place,
+            str(ranker.fitted.manifest["checksums"]),
+            ranker.top,
+            popularity,
         )
         yield from RayRunner().map("Ranking", task, range(0, users, _USERS_A_TASK))
 
@@ -144,10 +169,14 @@ def _ranker(run: Place, version: str, top: int, popularity: float | None) -> Ran
     return Ranker(load(run), top, popularity)
 
 
-def _for_block(run: Place, version: str, top: int, popularity: float | None, start: int) -> pa.Table:
+def _for_block(
+    run: Place, version: str, top: int, popularity: float | None, start: int
+) -> pa.Table:
     ranker = _ranker(run, version, top, popularity)
     everyone = ranker.everyone()
-    return pa.concat_tables(ranker.tables(everyone[start : start + _USERS_A_TASK], ranker.candidates(len(everyone))))
+    return pa.concat_tables(
+        ranker.tables(everyone[start : start + _USERS_A_TASK], ranker.candidates(len(everyone)))
+    )
 
 
 def explain(run: PlaceLike, user: str | int, item: str | int) -> "Explanation":

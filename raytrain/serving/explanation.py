@@ -53,7 +53,9 @@ class Explanation:
 
 def _config(fitted: Fitted, wanted: str) -> RbJtfConfig:
     if not isinstance(fitted.config, RbJtfConfig):
-        raise RaytrainError(f"only rb-jtf has {wanted}, and {fitted.place} is a run of {fitted.manifest['model']}")
+        raise RaytrainError(
+            f"only rb-jtf has {wanted}, and {fitted.place} is a run of {fitted.manifest['model']}"
+        )
     return fitted.config
 
 
@@ -65,16 +67,22 @@ def explain(fitted: Fitted, user: str, item: str) -> Explanation:
     )
     if items[0] < 0:
         raise RaytrainError(f"{fitted.place} has no item {item!r} in its target domain")
-    concerns, shares, ratings = (row[0].tolist() for row in RbJtf.aspects(config, fitted.own_weights, users, items))
+    concerns, shares, ratings = (
+        row[0].tolist() for row in RbJtf.aspects(config, fitted.own_weights, users, items)
+    )
     names = (fitted.place / "lexicon" / "aspects.parquet").read_parquet(["name"])["name"]
     names = [*names.take(fitted.own_weights["target_aspects"].numpy()).to_pylist(), "(overall)"]
     parts = [
         Part(name, concern, share, rating, share * rating)
-        for name, concern, share, rating in zip(names, [*concerns, None], shares, ratings, strict=True)
+        for name, concern, share, rating in zip(
+            names, [*concerns, None], shares, ratings, strict=True
+        )
         if share
     ]
     total = sum(part.contribution for part in parts)
-    return Explanation(user, item, float(fitted.score(users, items)), total, sorted(parts, key=lambda p: -p.share))
+    return Explanation(
+        user, item, float(fitted.score(users, items)), total, sorted(parts, key=lambda p: -p.share)
+    )
 
 
 def cp_tensors(fitted: Fitted) -> "dict[str, dict[str, CPTensor]]":
@@ -83,15 +91,21 @@ def cp_tensors(fitted: Fitted) -> "dict[str, dict[str, CPTensor]]":
 
     _config(fitted, "tensor factors")
     weights, item_domain = fitted.own_weights, fitted.items["domain"].to_numpy()
-    aspect_domain = (fitted.place / "lexicon" / "aspects.parquet").read_parquet(["domain"])["domain"].to_numpy()
+    aspect_domain = (
+        (fitted.place / "lexicon" / "aspects.parquet").read_parquet(["domain"])["domain"].to_numpy()
+    )
     found: dict[str, dict[str, CPTensor]] = {"rating": {}, "concern": {}}
     for tensor, by_domain in found.items():
-        users, items, aspects = (weights[f"{tensor}/{part}"].numpy() for part in ("user/mean", "item/mean", "aspects"))
+        users, items, aspects = (
+            weights[f"{tensor}/{part}"].numpy() for part in ("user/mean", "item/mean", "aspects")
+        )
         layer_domain = np.append(aspect_domain, [0, 1])[: len(aspects)]
         for number, domain in enumerate(["target", "auxiliary"][: len(fitted.manifest["scales"])]):
             own = np.flatnonzero(item_domain == number)
             factors = [users[:-1], items[own], aspects[layer_domain == number]]
-            if tensor == "rating":  # Back to the rating scale. Further components carry the mean and the calibration.
+            if (
+                tensor == "rating"
+            ):  # Back to the rating scale. Further components carry the mean and the calibration.
                 extra = [(np.ones(len(users)), weights["offset"].numpy())]
                 if "calibration/cold" in weights.users and domain == "target":
                     extra.append(
@@ -101,7 +115,15 @@ def cp_tensors(fitted: Fitted) -> "dict[str, dict[str, CPTensor]]":
                         )
                     )
                 for_users, for_items = (np.column_stack(side) for side in zip(*extra, strict=True))
-                scaled = np.pad(factors[2] * float(weights["spread"]), ((0, 0), (0, len(extra))), constant_values=1)
-                factors = [np.hstack([factors[0], for_users[:-1]]), np.hstack([factors[1], for_items[own]]), scaled]
+                scaled = np.pad(
+                    factors[2] * float(weights["spread"]),
+                    ((0, 0), (0, len(extra))),
+                    constant_values=1,
+                )
+                factors = [
+                    np.hstack([factors[0], for_users[:-1]]),
+                    np.hstack([factors[1], for_items[own]]),
+                    scaled,
+                ]
             by_domain[domain] = CPTensor((None, factors))
     return found

@@ -23,17 +23,27 @@ def fold_in(
     fitted: Fitted, reviews: formats.Inputs, domain: str | None, columns: Mapping[str, str] | None
 ) -> tuple[pa.Table, Weights]:
     """The authors with their items, and weights in which they are the users."""
-    table = formats.read_reviews(reviews, formats.ReadOptions.checked({"columns": columns or {}}, "reviews"))
+    table = formats.read_reviews(
+        reviews, formats.ReadOptions.checked({"columns": columns or {}}, "reviews")
+    )
     items = _find_items(fitted, table, domain)
     if not (items >= 0).any():
-        raise RaytrainError(f"{fitted.place} knows none of the reviewed items, such as {table['item'][0].as_py()!r}")
+        raise RaytrainError(
+            f"{fitted.place} knows none of the reviewed items, such as {table['item'][0].as_py()!r}"
+        )
     if unknown := int((items < 0).sum()):
-        progress.say(f"Leaving out {unknown:,} of {len(table):,} reviews, whose items the run doesn't know")
-    table = table.append_column("row", pa.array(items.numpy().astype(np.int32))).filter((items >= 0).numpy())
+        progress.say(
+            f"Leaving out {unknown:,} of {len(table):,} reviews, whose items the run doesn't know"
+        )
+    table = table.append_column("row", pa.array(items.numpy().astype(np.int32))).filter(
+        (items >= 0).numpy()
+    )
     shard = _shard(fitted, _latest(table))
     read = shard if fitted.model.uses_auxiliary else shard.select(shard.domain == TARGET)
     if not len(read):
-        raise RaytrainError(f"{fitted.manifest['model']} reads the target domain only, and no review is from it")
+        raise RaytrainError(
+            f"{fitted.manifest['model']} reads the target domain only, and no review is from it"
+        )
     with torch.no_grad():
         rows = Weights(fitted.model.fold_in(fitted.config, fitted.own_weights, read)).under("model")
     return shard.users_table(), Weights(
@@ -49,7 +59,9 @@ def _find_items(fitted: Fitted, table: pa.Table, domain: str | None) -> Tensor:
     target, auxiliary = (fitted.item_rows(table["item"], number) for number in range(len(DOMAINS)))
     if len(both := ((target >= 0) & (auxiliary >= 0)).nonzero()):
         item = table["item"][int(both[0])].as_py()
-        raise RaytrainError(f"both domains have an item {item!r}; pass --domain target or --domain auxiliary")
+        raise RaytrainError(
+            f"both domains have an item {item!r}; pass --domain target or --domain auxiliary"
+        )
     return torch.maximum(target, auxiliary)
 
 
@@ -71,11 +83,19 @@ def _shard(fitted: Fitted, table: pa.Table) -> Shard:
         own, (low, high) = table.filter(domains == domain), catalogue.scales[domain]
         ratings = own["rating"].to_numpy()
         if (off := ratings[(ratings < np.float32(low)) | (ratings > np.float32(high))]).size:
-            raise RaytrainError(f"a review has the rating {off[0]:g}, but the run's scale is {low:g} to {high:g}")
+            raise RaytrainError(
+                f"a review has the rating {off[0]:g}, but the run's scale is {low:g} to {high:g}"
+            )
         text = lexicon.encode_reviews(own, domain)
-        columns = {name: own[name] for name in ("user", "user_key", "rating")} | {"item": own["row"]}
-        columns |= {"valid": np.zeros(len(own), dtype=bool), "copy_of": np.zeros(len(own), dtype=np.int32)} | dict(
-            zip(text.column_names, text.columns, strict=True)
-        )
+        columns = {name: own[name] for name in ("user", "user_key", "rating")} | {
+            "item": own["row"]
+        }
+        columns |= {
+            "valid": np.zeros(len(own), dtype=bool),
+            "copy_of": np.zeros(len(own), dtype=np.int32),
+        } | dict(zip(text.column_names, text.columns, strict=True))
         parts.append(pa.table(columns).select([*COLUMNS, *fitted.model.lists]))
-    return Shard.of(pa.concat_tables(parts).sort_by([("user_key", "ascending"), ("item", "ascending")]), catalogue)
+    return Shard.of(
+        pa.concat_tables(parts).sort_by([("user_key", "ascending"), ("item", "ascending")]),
+        catalogue,
+    )

@@ -13,7 +13,9 @@ from raytrain.models.shard import TARGET
 
 POPULARITY = 0.1
 MAX_TOP = 10_000
-_PAIRS = 200_000_000  # A larger job scores a shortlist, so that its cost grows with the users alone.
+_PAIRS = (
+    200_000_000  # A larger job scores a shortlist, so that its cost grows with the users alone.
+)
 _SHORTLIST = 500
 _BLOCK = 1 << 20
 _IN_CACHE = 1 << 15
@@ -25,17 +27,25 @@ class Ranker:
     The second term favours items whose prediction rests on evidence, and which people do pick.
     """
 
-    def __init__(self, fitted: Fitted, top: int, popularity: float | None = None, *, testing: bool = False) -> None:
+    def __init__(
+        self, fitted: Fitted, top: int, popularity: float | None = None, *, testing: bool = False
+    ) -> None:
         popularity = POPULARITY if popularity is None else popularity
         if not 1 <= top <= MAX_TOP:
             raise RaytrainError(f"--top must be between 1 and {MAX_TOP:,}")
         if not 0 <= popularity <= 1000:
             raise RaytrainError("--popularity must be between 0 and 1000")
         self.fitted, self.top = fitted, top
-        self.seen = [fitted.reviewed] + ([] if testing or fitted.tested is None else [fitted.tested])
+        self.seen = [fitted.reviewed] + (
+            [] if testing or fitted.tested is None else [fitted.tested]
+        )
         self.counts = fitted.weights["counts/item_reviews"]
-        self.bonus = self.counts.clamp(min=1).log10() * (popularity * (fitted.scale[1] - fitted.scale[0]))
-        self.catalogue = torch.from_numpy(np.flatnonzero(fitted.items["domain"].to_numpy() == TARGET))
+        self.bonus = self.counts.clamp(min=1).log10() * (
+            popularity * (fitted.scale[1] - fitted.scale[0])
+        )
+        self.catalogue = torch.from_numpy(
+            np.flatnonzero(fitted.items["domain"].to_numpy() == TARGET)
+        )
 
     def everyone(self) -> Tensor:
         return torch.arange(len(self.fitted.users))
@@ -45,14 +55,17 @@ class Ranker:
         size = max(_PAIRS // max(users, 1), _SHORTLIST, 5 * self.top)
         if size >= len(self.catalogue):
             return self.catalogue
-        return self.catalogue[self.merit(torch.tensor([-1]), self.catalogue)[0].topk(size).indices.sort().values]
+        return self.catalogue[
+            self.merit(torch.tensor([-1]), self.catalogue)[0].topk(size).indices.sort().values
+        ]
 
     @torch.no_grad()
     def merit(self, users: Tensor, items: Tensor) -> Tensor:
         """Users x items. Not clipped, so that items above the top of the scale keep their order."""
         fitted, blocks = self.fitted, items.split(max(1, _IN_CACHE // len(users)))
         scores = [
-            fitted.model.score(fitted.config, fitted.own_weights, users[:, None], block[None]) for block in blocks
+            fitted.model.score(fitted.config, fitted.own_weights, users[:, None], block[None])
+            for block in blocks
         ]
         return torch.cat(scores, 1) + self.bonus[items]
 
@@ -60,9 +73,15 @@ class Ranker:
         self, users: Tensor, candidates: Tensor, *, by_popularity: bool = False
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks of users and their items, best first; -1 where a user has no more to see."""
-        column = torch.full((len(self.counts),), -1).index_put_((candidates,), torch.arange(len(candidates)))
+        column = torch.full((len(self.counts),), -1).index_put_(
+            (candidates,), torch.arange(len(candidates))
+        )
         for block in users.split(min(256, max(8, _BLOCK // len(candidates)))):
-            merit = self.counts[candidates].repeat(len(block), 1) if by_popularity else self.merit(block, candidates)
+            merit = (
+                self.counts[candidates].repeat(len(block), 1)
+                if by_popularity
+                else self.merit(block, candidates)
+            )
             for seen in (lists.take(block.numpy()) for lists in self.seen):
                 rows = torch.repeat_interleave(torch.tensor(seen.offsets.to_numpy()).diff())
                 columns = column[torch.tensor(seen.values.to_numpy())]
@@ -70,12 +89,16 @@ class Ranker:
             values, places = merit.topk(min(self.top, len(candidates)))
             items = torch.where(values > -torch.inf, candidates[places], -1)
             if len(candidates) < len(self.catalogue) and (short := items[:, -1] < 0).any():
-                items[short] = torch.cat([found for _, found in self.best(block[short], self.catalogue)])
+                items[short] = torch.cat(
+                    [found for _, found in self.best(block[short], self.catalogue)]
+                )
             yield block, items
 
     def tables(self, users: Tensor, candidates: Tensor | None = None) -> Iterator[pa.Table]:
         fitted = self.fitted
-        for block, items in self.best(users, self.candidates(len(users)) if candidates is None else candidates):
+        for block, items in self.best(
+            users, self.candidates(len(users)) if candidates is None else candidates
+        ):
             row, rank = (items >= 0).nonzero().T
             user, item = block[row], items[row, rank]
             yield pa.table(

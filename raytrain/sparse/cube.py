@@ -27,13 +27,18 @@ class Block:
 
 
 class Cube:
-    def __init__(self, user: Tensor, item: Tensor, layer: Tensor, shape: tuple[int, int, int]) -> None:
+    def __init__(
+        self, user: Tensor, item: Tensor, layer: Tensor, shape: tuple[int, int, int]
+    ) -> None:
         n_users, n_items, n_layers = self.shape = shape
         keys, self.order = (item.long() * n_layers + layer).sort(stable=True)
         keys, fibre = keys.unique_consecutive(return_inverse=True)
         self.order = self.order.int()
         self.matrix = Sparse.of(fibre, user.index_select(0, self.order), (len(keys), n_users))
-        self.item, self.layer = Lookup((keys // n_layers).int(), n_items), Lookup((keys % n_layers).int(), n_layers)
+        self.item, self.layer = (
+            Lookup((keys // n_layers).int(), n_items),
+            Lookup((keys % n_layers).int(), n_layers),
+        )
 
     def holding(self, values: Tensor) -> Sparse:
         """Values given in the order of the entries at construction."""
@@ -61,10 +66,14 @@ class Cube:
 
     def for_users(self, values: Sparse, items: Tensor, layers: Tensor) -> Tensor:
         """For each user, the sum over their entries of value * item row * layer row; some columns at a time."""
-        least = 8 if items.is_cuda == self.order.is_cuda else 1  # A cube that streams is short of room, not of time.
+        least = (
+            8 if items.is_cuda == self.order.is_cuda else 1
+        )  # A cube that streams is short of room, not of time.
         width = max(least, _TABLE // max(values.pattern.height, 1) // least * least)
         parts = [
             values.T @ self.item(some_items.contiguous()).mul_(self.layer(some_layers.contiguous()))
-            for some_items, some_layers in zip(items.split(width, 1), layers.split(width, 1), strict=True)
+            for some_items, some_layers in zip(
+                items.split(width, 1), layers.split(width, 1), strict=True
+            )
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

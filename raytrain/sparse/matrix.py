@@ -32,9 +32,13 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
 class Pattern:
     """Which positions of a matrix are stored, in compressed rows. `short_rows` saves asking a GPU for their lengths."""
 
-    def __init__(self, offsets: Tensor, columns: Tensor, width: int, *, short_rows: bool = False) -> None:
+    def __init__(
+        self, offsets: Tensor, columns: Tensor, width: int, *, short_rows: bool = False
+    ) -> None:
         if len(columns) >= 2**31:
-            raise RaytrainError("a worker's share has over 2 billion entries in one matrix; train on more --workers")
+            raise RaytrainError(
+                "a worker's share has over 2 billion entries in one matrix; train on more --workers"
+            )
         self.offsets, self.columns, self.short_rows = offsets.int(), columns.int(), short_rows
         self.height, self.width = len(offsets) - 1, width
 
@@ -43,7 +47,9 @@ class Pattern:
         """The transposed pattern, and for each of its entries that entry's place in this one."""
         if self.columns.is_cuda:
             columns, order = self.columns.sort(stable=True)
-            offsets = torch.searchsorted(columns, torch.arange(self.width + 1, dtype=torch.int32, device=order.device))
+            offsets = torch.searchsorted(
+                columns, torch.arange(self.width + 1, dtype=torch.int32, device=order.device)
+            )
             rows = torch.searchsorted(self.offsets, order.int(), right=True) - 1
             return Pattern(offsets, rows, self.height), order.int()
         from scipy.sparse import csr_array  # A counting sort, which torch lacks.
@@ -51,14 +57,21 @@ class Pattern:
         places = torch.arange(len(self.columns), dtype=torch.int32)
         parts = tuple(part.numpy() for part in (places, self.columns, self.offsets))
         flipped = csr_array(parts, shape=(self.height, self.width)).tocsc()
-        offsets, columns, order = map(torch.from_numpy, (flipped.indptr, flipped.indices, flipped.data))
+        offsets, columns, order = map(
+            torch.from_numpy, (flipped.indptr, flipped.indices, flipped.data)
+        )
         return Pattern(offsets, columns, self.height), order
 
     @cached_property
     def _pieces(self) -> tuple[Tensor, "Pattern"] | None:
         """Finer offsets, and the pattern that adds their pieces up again; None when every row is short."""
         lengths = self.offsets.diff()
-        if self.short_rows or not self.height or self.width <= _PIECE or int(lengths.max()) <= _PIECE:
+        if (
+            self.short_rows
+            or not self.height
+            or self.width <= _PIECE
+            or int(lengths.max()) <= _PIECE
+        ):
             return None
         counts = (lengths + _PIECE - 1) // _PIECE
         first = offsets_of(counts)
@@ -81,13 +94,22 @@ def _bags(offsets: Tensor, columns: Tensor, weights: Tensor | None, dense: Tenso
     return torch.embedding_bag(dense, columns, offsets, False, 0, False, weights, True)[0]
 
 
-def _streamed_bags(offsets: Tensor, columns: Tensor, weights: Tensor | None, dense: Tensor) -> Tensor:
+def _streamed_bags(
+    offsets: Tensor, columns: Tensor, weights: Tensor | None, dense: Tensor
+) -> Tensor:
     sums, device = dense.new_zeros(len(offsets) - 1, dense.shape[1]), dense.device
-    marks = torch.tensor([*range(0, len(columns), STREAMED_ENTRIES), len(columns)], dtype=torch.int32)
+    marks = torch.tensor(
+        [*range(0, len(columns), STREAMED_ENTRIES), len(columns)], dtype=torch.int32
+    )
     for first, last in pairwise(torch.searchsorted(offsets, marks).unique().tolist()):
         entries = slice(int(offsets[first]), int(offsets[last]))
-        own = sent(offsets[first : last + 1] - entries.start, device), sent(columns[entries], device)
-        sums[first:last] = _bags(*own, None if weights is None else sent(weights[entries], device), dense)
+        own = (
+            sent(offsets[first : last + 1] - entries.start, device),
+            sent(columns[entries], device),
+        )
+        sums[first:last] = _bags(
+            *own, None if weights is None else sent(weights[entries], device), dense
+        )
     return sums
 
 
@@ -98,13 +120,21 @@ class Sparse:
         self.pattern, self.values = pattern, values
 
     @classmethod
-    def of(cls, rows: Tensor, columns: Tensor, shape: tuple[int, int], values: Tensor | None = None) -> "Sparse":
+    def of(
+        cls, rows: Tensor, columns: Tensor, shape: tuple[int, int], values: Tensor | None = None
+    ) -> "Sparse":
         """From entries whose `rows` are in order."""
-        return cls(Pattern(offsets_of(torch.bincount(rows, minlength=shape[0])), columns, shape[1]), values)
+        return cls(
+            Pattern(offsets_of(torch.bincount(rows, minlength=shape[0])), columns, shape[1]), values
+        )
 
     @property
     def stored(self) -> Tensor:
-        return torch.ones_like(self.pattern.columns, dtype=torch.float32) if self.values is None else self.values
+        return (
+            torch.ones_like(self.pattern.columns, dtype=torch.float32)
+            if self.values is None
+            else self.values
+        )
 
     def holding(self, values: Tensor | None) -> "Sparse":
         """Other values at the same positions."""
@@ -114,14 +144,19 @@ class Sparse:
     def T(self) -> "Sparse":
         pattern, order = self.pattern.transposed
         return Sparse(
-            pattern, None if self.values is None else self.values.index_select(0, sent(order, self.values.device))
+            pattern,
+            None
+            if self.values is None
+            else self.values.index_select(0, sent(order, self.values.device)),
         )
 
     def rows(self, start: int, stop: int) -> "Sparse":
         """A block of rows, which shares this matrix's memory."""
         offsets = self.pattern.offsets[start : stop + 1]
         entries = slice(int(offsets[0]), int(offsets[-1]))
-        pattern = Pattern(offsets - entries.start, self.pattern.columns[entries], self.pattern.width)
+        pattern = Pattern(
+            offsets - entries.start, self.pattern.columns[entries], self.pattern.width
+        )
         return Sparse(pattern, None if self.values is None else self.values[entries])
 
     def __matmul__(self, dense: Tensor) -> Tensor:
@@ -158,7 +193,9 @@ class Lookup:
         if values.ndim == 1:
             return self.sum(values[:, None], weights)[:, 0]
         members = self._members
-        return members.multiply(None if weights is None else weights.index_select(0, members.columns), values)
+        return members.multiply(
+            None if weights is None else weights.index_select(0, members.columns), values
+        )
 
 
 def offsets_of(lengths: Tensor) -> Tensor:

@@ -64,8 +64,16 @@ class _Halving(FIFOScheduler):
         return self.groups[trial.config["label"], trial.config["variant"]]
 
     def _judge(self, trial: Any, result: dict[str, Any]) -> str:
-        judged = is_rung(self.asha, result["epoch"]) and not trial.config["save"] and not result.get("done")
-        return str(self._group(trial).on_trial_result(None, trial, result)) if judged else self.CONTINUE
+        judged = (
+            is_rung(self.asha, result["epoch"])
+            and not trial.config["save"]
+            and not result.get("done")
+        )
+        return (
+            str(self._group(trial).on_trial_result(None, trial, result))
+            if judged
+            else self.CONTINUE
+        )
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
         self._group(trial).on_trial_add(tune_controller, trial)
@@ -84,12 +92,16 @@ class _Halving(FIFOScheduler):
 
 
 class _Recorder(tune.Callback):
-    def __init__(self, context: Context, stopped: set[str], record: Callable[[Record], None]) -> None:
+    def __init__(
+        self, context: Context, stopped: set[str], record: Callable[[Record], None]
+    ) -> None:
         self.context, self.stopped, self.record = context, stopped, record
         self.results: dict[str, dict[str, Any]] = {}
         self.storage_error: str | None = None
 
-    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
         self.results[trial.trial_id] = result
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -112,7 +124,15 @@ class _Recorder(tune.Callback):
             self.storage_error = known["storage_error"]
             return
         try:
-            self.record(Record(**{field.name: known[field.name] for field in fields(Record) if field.name in known}))
+            self.record(
+                Record(
+                    **{
+                        field.name: known[field.name]
+                        for field in fields(Record)
+                        if field.name in known
+                    }
+                )
+            )
             self.context.folder(trial.config["trial"]).remove()
         except OSError as error:
             self.storage_error = str(error)
@@ -137,7 +157,9 @@ def run_trials(
     spec, plan = context.spec, context.plan
     scheduler = _Halving(spec.scheduler, context, ledger) if spec.scheduler else None
     most: int | None
-    if plan.workers > 1:  # Its workers bring their own resources: a waiting trial must not hold any that they need.
+    if (
+        plan.workers > 1
+    ):  # Its workers bring their own resources: a waiting trial must not hold any that they need.
         resources, most = {"node:__internal_head__": 0.001}, min(slots, spec.concurrency or slots)
     else:
         resources, most = {"CPU": plan.cpus, "GPU": plan.gpus}, spec.concurrency
@@ -175,4 +197,6 @@ def run_trials(
             ),
         ).fit()
     if recorder.storage_error:
-        raise StorageError(f"the sweep's storage failed; the same command resumes it: {recorder.storage_error}")
+        raise StorageError(
+            f"the sweep's storage failed; the same command resumes it: {recorder.storage_error}"
+        )

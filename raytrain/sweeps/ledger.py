@@ -31,7 +31,9 @@ class Record:
     @property
     def valid_rmse(self) -> float:
         """Infinite for a trial that failed, however well it began: `train` would fail on its settings too."""
-        return min(self.curve) if self.curve and self.status in ("finished", "stopped") else math.inf
+        return (
+            min(self.curve) if self.curve and self.status in ("finished", "stopped") else math.inf
+        )
 
 
 class Ledger(dict[str, Record]):
@@ -74,7 +76,9 @@ class Ledger(dict[str, Record]):
         table = pa.Table.from_pylist(rows)
         for key in dict.fromkeys(key for record in records for key in record.settings):
             values = [record.settings.get(key) for record in records]
-            if len({type(value) for value in values} - {type(None)}) > 1:  # Two models can share a setting's name.
+            if (
+                len({type(value) for value in values} - {type(None)}) > 1
+            ):  # Two models can share a setting's name.
                 values = [None if value is None else str(value) for value in values]
             table = table.append_column(key, pa.array(values))
         return table

@@ -10,7 +10,11 @@ from raytrain.sweeps.spec import Spec
 
 # Each one's callback, its argument that names a group of runs, and the variables that may stand in for that.
 _LOGGERS = {
-    "mlflow": ("MLflowLoggerCallback", "experiment_name", ("MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID")),
+    "mlflow": (
+        "MLflowLoggerCallback",
+        "experiment_name",
+        ("MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"),
+    ),
     "wandb": ("WandbLoggerCallback", "project", ("WANDB_PROJECT_NAME",)),
 }
 
@@ -18,7 +22,9 @@ _LOGGERS = {
 def require_installed(spec: Spec) -> None:
     for name in spec.loggers:
         if not find_spec(name):
-            raise RaytrainError(f"the sweep logs to {name}, which is not installed; pip install {name}")
+            raise RaytrainError(
+                f"the sweep logs to {name}, which is not installed; pip install {name}"
+            )
 
 
 def connect_loggers(spec: Spec, sweep: str) -> list[Any]:
@@ -28,7 +34,9 @@ def connect_loggers(spec: Spec, sweep: str) -> list[Any]:
         kind, key, variables = _LOGGERS[name]
         named = {} if any(map(os.environ.get, variables)) else {key: sweep}
         try:
-            callbacks.append(pkgutil.resolve_name(f"ray.air.integrations.{name}:{kind}")(**named | given))
+            callbacks.append(
+                pkgutil.resolve_name(f"ray.air.integrations.{name}:{kind}")(**named | given)
+            )
             callbacks[-1].setup()
         except Exception as error:  # Each package has its own kinds.
             raise RaytrainError(f"the sweep cannot log to {name}: {error}") from None

@@ -12,7 +12,9 @@ from raytrain.sweeps.spec import Entry, Range, Spec
 Config = dict[str, Any]  # What Tune knows of a trial.
 
 
-def trial_config(entry: Entry, variant: str, point: int, seed: int, settings: dict[str, Any], *, save: bool) -> Config:
+def trial_config(
+    entry: Entry, variant: str, point: int, seed: int, settings: dict[str, Any], *, save: bool
+) -> Config:
     config = {
         "label": entry.label,
         "model": entry.model,
@@ -25,7 +27,11 @@ def trial_config(entry: Entry, variant: str, point: int, seed: int, settings: di
 
 
 def count_trials(spec: Spec, variants: int) -> int:
-    return sum(len(e.points()) if e.is_listed else e.trials for e in spec.models) * len(spec.seeds) * variants
+    return (
+        sum(len(e.points()) if e.is_listed else e.trials for e in spec.models)
+        * len(spec.seeds)
+        * variants
+    )
 
 
 def trials(spec: Spec, variants: list[str], ledger: Ledger) -> Iterator[Config]:
@@ -51,23 +57,35 @@ def _sampled(entry: Entry, variant: str, seeds: list[int], ledger: Ledger) -> It
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    sampler = optuna.samplers.TPESampler if entry.search == "optuna" else optuna.samplers.RandomSampler
+    sampler = (
+        optuna.samplers.TPESampler if entry.search == "optuna" else optuna.samplers.RandomSampler
+    )
     study = optuna.create_study()
-    earlier = {r.point: r.settings for r in ledger.values() if (r.label, r.variant) == (entry.label, variant)}
+    earlier = {
+        r.point: r.settings
+        for r in ledger.values()
+        if (r.label, r.variant) == (entry.label, variant)
+    }
     running: dict[int, list[Config]] = {}
     for number in range(entry.trials):
         for point, configs in list(running.items()):
             if all(config["trial"] in ledger for config in configs):
-                rmse = sum(ledger[config["trial"]].valid_rmse for config in running.pop(point)) / len(seeds)
+                rmse = sum(
+                    ledger[config["trial"]].valid_rmse for config in running.pop(point)
+                ) / len(seeds)
                 study.tell(point, rmse if math.isfinite(rmse) else 1e30)
         # A resumed search replays its points. Each has its own seed, so new ones don't repeat them.
         study.sampler = sampler(seed=number)
         if number in earlier:
-            study.enqueue_trial({key: _as_parameter(entry, key, value) for key, value in earlier[number].items()})
+            study.enqueue_trial(
+                {key: _as_parameter(entry, key, value) for key, value in earlier[number].items()}
+            )
         asked = study.ask()
         point_settings = {key: _suggest(asked, key, values) for key, values in entry.space.items()}
         settings = entry.config(point_settings).model_dump(mode="json", include=set(entry.space))
-        running[number] = [trial_config(entry, variant, number, seed, settings, save=False) for seed in seeds]
+        running[number] = [
+            trial_config(entry, variant, number, seed, settings, save=False) for seed in seeds
+        ]
         yield from running[number]
 
 

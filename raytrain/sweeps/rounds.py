@@ -18,7 +18,9 @@ _LOG_PERIOD = 30.0  # Seconds.
 
 
 def _file_name(*parts: object) -> str:
-    return re.sub(r"[^\w=-]+", "_", " ".join(str(part) for part in parts if part != "")).strip("_")[:150]
+    return re.sub(r"[^\w=-]+", "_", " ".join(str(part) for part in parts if part != "")).strip("_")[
+        :150
+    ]
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,15 @@ class Rounds:
         context, spec, ledger = self.context, self.context.spec, Ledger(self.draft.work / "trials")
         total, logged = count_trials(spec, len(context.variants)), time.monotonic()
         progress.say(
-            f"Running {total - len(ledger):,} trials" + (f"; {len(ledger):,} are done already" if ledger else "")
+            f"Running {total - len(ledger):,} trials"
+            + (f"; {len(ledger):,} are done already" if ledger else "")
         )
 
         def record(done: Record) -> None:
             nonlocal logged
-            board = self.draft.work / "tensorboard" / _file_name(done.label, done.variant, done.trial)
+            board = (
+                self.draft.work / "tensorboard" / _file_name(done.label, done.variant, done.trial)
+            )
             write_curves(board, [{"valid_rmse": rmse} for rmse in done.curve])
             ledger.add(done)
             update(len(ledger), "")
@@ -47,7 +52,13 @@ class Rounds:
         with progress.bar("Trials", total) as update:
             configs = trials(spec, list(context.variants), ledger)
             run_trials(
-                configs, context, ledger, record, slots=self.slots, storage=self.draft.scratch, callbacks=callbacks
+                configs,
+                context,
+                ledger,
+                record,
+                slots=self.slots,
+                storage=self.draft.scratch,
+                callbacks=callbacks,
             )
         if len(ledger) < total:
             raise RaytrainError(
@@ -61,21 +72,40 @@ class Rounds:
         context, spec, won = self.context, self.context.spec, ledger.winners()
         if not won:
             self.draft.work.remove()
-            raise RaytrainError(f"every trial failed. The first: {next(iter(ledger.values())).error}")
+            raise RaytrainError(
+                f"every trial failed. The first: {next(iter(ledger.values())).error}"
+            )
         entries = {entry.label: entry for entry in spec.models}
-        keys = [(label, variant) for variant in context.variants for label in entries if (label, variant) in won]
+        keys = [
+            (label, variant)
+            for variant in context.variants
+            for label in entries
+            if (label, variant) in won
+        ]
         best = min((key for key in keys if key[1] == keys[-1][1]), key=lambda key: won[key][0])
 
         def config(key: tuple[str, str], seed: int) -> dict[str, Any]:
             record = won[key][1]
-            return trial_config(entries[record.label], record.variant, record.point, seed, record.settings, save=True)
+            return trial_config(
+                entries[record.label],
+                record.variant,
+                record.point,
+                seed,
+                record.settings,
+                save=True,
+            )
 
         runs = {"best": config(best, spec.seeds[0])}
         names = {
-            key: [f"runs/{n}-{_file_name(*key, f'seed={seed}')}" for seed in spec.seeds] for n, key in enumerate(keys)
+            key: [f"runs/{n}-{_file_name(*key, f'seed={seed}')}" for seed in spec.seeds]
+            for n, key in enumerate(keys)
         }
         if spec.keep == "finalists":
-            runs |= {name: config(key, seed) for key in keys for name, seed in zip(names[key], spec.seeds, strict=True)}
+            runs |= {
+                name: config(key, seed)
+                for key in keys
+                for name, seed in zip(names[key], spec.seeds, strict=True)
+            }
         missing = {c["trial"]: c for c in runs.values() if kind_of(context.run(c["trial"])) is None}
         if missing:
             progress.say(f"Training {len(missing)} winner(s) to the end")
@@ -96,7 +126,12 @@ class Rounds:
         for name, run in runs.items():
             context.run(run["trial"]).copy_to(self.draft.result / name)
         return [
-            {"label": key[0], "variant": key[1], "valid_rmse": won[key][0], "settings": won[key][1].settings}
+            {
+                "label": key[0],
+                "variant": key[1],
+                "valid_rmse": won[key][0],
+                "settings": won[key][1].settings,
+            }
             | {"best": key == best, "runs": names[key] if spec.keep == "finalists" else []}
             for key in keys
         ]

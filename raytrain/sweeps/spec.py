@@ -25,7 +25,9 @@ from raytrain.storage import Place, PlaceLike
 BUILT_IN = Path(__file__).parents[1] / "tune_configs"
 MAX_TRIALS = 100_000
 Search = Literal["grid", "one-at-a-time", "random", "optuna"]
-Values = Annotated[list[Any], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)]
+Values = Annotated[
+    list[Any], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)
+]
 
 
 class Range(Settings):
@@ -60,7 +62,8 @@ class Entry(Settings):
         if not isinstance(space, Mapping):
             return space
         return {
-            key: Range.checked(v, f"the range of {key}") if isinstance(v, Mapping) else v for key, v in space.items()
+            key: Range.checked(v, f"the range of {key}") if isinstance(v, Mapping) else v
+            for key, v in space.items()
         }
 
     def config(self, point: Mapping[str, Any]) -> ModelConfig:
@@ -69,11 +72,16 @@ class Entry(Settings):
     def read(self, key: str, value: Any) -> Any:
         """`value` as the model's config holds it: YAML takes 1e-3 for text."""
         kind: Any = model_class(self.model).Config.model_fields[key].annotation
-        return TypeAdapter(kind).dump_python(TypeAdapter(kind).validate_python(plain(value)), mode="json")
+        return TypeAdapter(kind).dump_python(
+            TypeAdapter(kind).validate_python(plain(value)), mode="json"
+        )
 
     @property
     def first(self) -> dict[str, Any]:
-        return {key: values.low if isinstance(values, Range) else values[0] for key, values in self.space.items()}
+        return {
+            key: values.low if isinstance(values, Range) else values[0]
+            for key, values in self.space.items()
+        }
 
     @property
     def is_listed(self) -> bool:
@@ -90,17 +98,26 @@ class Entry(Settings):
     def _lists(self) -> dict[str, list[Any]]:
         for key, values in self.space.items():
             if isinstance(values, Range):
-                raise RaytrainError(f"{self.label}: {key} is a range, which needs `search: random` or `search: optuna`")
+                raise RaytrainError(
+                    f"{self.label}: {key} is a range, which needs `search: random` or `search: optuna`"
+                )
         return {key: values for key, values in self.space.items() if isinstance(values, list)}
 
     def points(self) -> list[dict[str, Any]]:
         """Of a listed search, each with a value for every key of the space, and without repeats."""
         lists = self._lists()
         if self.search == "one-at-a-time":
-            changes: list[dict[str, Any]] = [{}] + [{key: value} for key, values in lists.items() for value in values]
+            changes: list[dict[str, Any]] = [{}] + [
+                {key: value} for key, values in lists.items() for value in values
+            ]
         else:
-            changes = [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
-        points = [self.config(change).model_dump(mode="json", include=set(lists)) for change in changes]
+            changes = [
+                dict(zip(lists, values, strict=True))
+                for values in itertools.product(*lists.values())
+            ]
+        points = [
+            self.config(change).model_dump(mode="json", include=set(lists)) for change in changes
+        ]
         return list({repr(point): point for point in points}.values())
 
     def check(self) -> None:
@@ -109,16 +126,28 @@ class Entry(Settings):
             return
         fields = model_class(self.model).Config.model_fields
         for key, values in self.space.items():
-            if isinstance(values, Range) and not values.whole and key in fields and fields[key].annotation is int:
-                raise RaytrainError(f"{self.label}: {key} is a whole number; add `whole: true` to its range")
+            if (
+                isinstance(values, Range)
+                and not values.whole
+                and key in fields
+                and fields[key].annotation is int
+            ):
+                raise RaytrainError(
+                    f"{self.label}: {key} is a whole number; add `whole: true` to its range"
+                )
         ends = {
-            key: [int(end) if v.whole else end for end in (v.low, v.high, (2 * v.low + v.high) / 3 * (1 + 1e-9))]
+            key: [
+                int(end) if v.whole else end
+                for end in (v.low, v.high, (2 * v.low + v.high) / 3 * (1 + 1e-9))
+            ]
             if isinstance(v, Range)
             else v
             for key, v in self.space.items()
         }
         choices = [(key, value) for key, values in ends.items() for value in values]
-        for pair in itertools.combinations_with_replacement(choices, 2):  # Settings rule each other out in pairs.
+        for pair in itertools.combinations_with_replacement(
+            choices, 2
+        ):  # Settings rule each other out in pairs.
             self.config(self.first | dict(pair))
 
 
@@ -135,9 +164,10 @@ class Resources(Settings):
 
 class Spec(Settings):
     models: list[Entry] = Field(min_length=1)
-    prepare: dict[Literal["train_share", "core", "split", "seed", "vocabulary", "max_aspects", "aspects"], Values] = (
-        Field(default_factory=dict)
-    )
+    prepare: dict[
+        Literal["train_share", "core", "split", "seed", "vocabulary", "max_aspects", "aspects"],
+        Values,
+    ] = Field(default_factory=dict)
     seeds: list[int] = Field(default=[0], min_length=1)
     scheduler: Asha | None = None
     resources: Resources = Resources()
@@ -163,8 +193,13 @@ class Spec(Settings):
     @property
     def variants(self) -> list[dict[str, Any]]:
         # YAML reads the word `off` as false.
-        options = (["off" if value is False else plain(value) for value in values] for values in self.prepare.values())
-        return [dict(zip(self.prepare, values, strict=True)) for values in itertools.product(*options)]
+        options = (
+            ["off" if value is False else plain(value) for value in values]
+            for values in self.prepare.values()
+        )
+        return [
+            dict(zip(self.prepare, values, strict=True)) for values in itertools.product(*options)
+        ]
 
 
 _INHERITED = ("preset", "settings", "space", "search", "trials")
@@ -178,13 +213,25 @@ def read_spec(config: PlaceLike | Mapping[str, Any]) -> Spec:
             raise RaytrainError(f"the sweep has no key {key!r}{suggestion(str(key), keys)}")
     common = {key: content.pop(key) for key in _INHERITED if key in content}
     models = content.get("models", [])
-    entries = [_entry(given, common) for given in (models if isinstance(models, list) else [models])]
+    entries = [
+        _entry(given, common) for given in (models if isinstance(models, list) else [models])
+    ]
     spec = Spec.checked(content | {"models": entries}, "the sweep")
-    if len({entry.label for entry in entries}) < len(entries) or len(set(spec.seeds)) < len(spec.seeds):
-        raise RaytrainError("the sweep repeats a seed or a model; give each repeated model its own `label`")
-    trials = sum(entry.size for entry in entries) * len(spec.seeds) * math.prod(map(len, spec.prepare.values()))
+    if len({entry.label for entry in entries}) < len(entries) or len(set(spec.seeds)) < len(
+        spec.seeds
+    ):
+        raise RaytrainError(
+            "the sweep repeats a seed or a model; give each repeated model its own `label`"
+        )
+    trials = (
+        sum(entry.size for entry in entries)
+        * len(spec.seeds)
+        * math.prod(map(len, spec.prepare.values()))
+    )
     if trials > MAX_TRIALS:
-        raise RaytrainError(f"the sweep has {trials:,} trials, and the limit is {MAX_TRIALS:,}; try `search: optuna`")
+        raise RaytrainError(
+            f"the sweep has {trials:,} trials, and the limit is {MAX_TRIALS:,}; try `search: optuna`"
+        )
     for entry in entries:
         entry.check()
     return spec
@@ -203,10 +250,14 @@ def _entry(given: Any, common: dict[str, Any]) -> Entry:
 def _find(config: PlaceLike) -> Place:
     place, names = Place.of(config), sorted(file.stem for file in BUILT_IN.glob("*.yaml"))
     if place.is_folder() and str(config) not in names:
-        raise RaytrainError(f"{config} is a folder, not a YAML file; the sweep comes first, and then DATA")
+        raise RaytrainError(
+            f"{config} is a folder, not a YAML file; the sweep comes first, and then DATA"
+        )
     if place.exists() and not place.is_folder():
         return place
     path = Path(str(config))
     if path.stem in names and str(path.parent) in (".", BUILT_IN.name):
         return Place.of(BUILT_IN / f"{path.stem}.yaml")
-    raise RaytrainError(f"{config} is neither a file nor a built-in sweep{suggestion(path.stem, names)}")
+    raise RaytrainError(
+        f"{config} is neither a file nor a built-in sweep{suggestion(path.stem, names)}"
+    )

@@ -23,7 +23,9 @@ from raytrain.training.loop import Epoch
 from raytrain.training.resources import Plan, use_threads
 from raytrain.training.worker import Worker
 
-_PERIOD = 1.0  # Seconds. A report waits for Tune's answer, so between ASHA's rungs they are spaced out.
+_PERIOD = (
+    1.0  # Seconds. A report waits for Tune's answer, so between ASHA's rungs they are spaced out.
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Context:
         entry = next(entry for entry in self.spec.models if entry.label == config["label"])
         data = self.variants[config["variant"]]
         settings, share = entry.config(config["settings"]), self.plan.gpus
-        return Job(entry.model, entry.preset or "default", settings, data, config["seed"], gpu_share=share)
+        return Job(
+            entry.model, entry.preset or "default", settings, data, config["seed"], gpu_share=share
+        )
 
     def folder(self, trial: str) -> Place:
         """For the checkpoints and the messages of a trial, while it runs."""
@@ -50,7 +54,9 @@ class Context:
 
 
 def is_rung(asha: Asha | None, epoch: int) -> bool:
-    return asha is not None and any(epoch == asha.grace * asha.reduction**k for k in range(epoch.bit_length()))
+    return asha is not None and any(
+        epoch == asha.grace * asha.reduction**k for k in range(epoch.bit_length())
+    )
 
 
 class _Reporter:
@@ -95,12 +101,18 @@ def run_trial(config: dict[str, Any], context: Context) -> None:
 
 
 def _fit(
-    config: dict[str, Any], context: Context, worker: Worker, shard: Shard, tell: Callable[[list[Epoch]], bool]
+    config: dict[str, Any],
+    context: Context,
+    worker: Worker,
+    shard: Shard,
+    tell: Callable[[list[Epoch]], bool],
 ) -> None:
     """`tell` hears the history so far, and says whether to stop."""
     job, started = context.job(config), time.perf_counter()
     fit = job.fit(shard, worker)
-    for _ in job.epochs(fit, worker, context.folder(config["trial"]) / "checkpoints", lambda message: None):
+    for _ in job.epochs(
+        fit, worker, context.folder(config["trial"]) / "checkpoints", lambda message: None
+    ):
         if tell(fit.progress.history):
             return
     tell(fit.progress.history)
@@ -115,11 +127,18 @@ def _shard(place: Place, fingerprint: str, lists: tuple[str, ...], device: torch
 
 
 def _in_this_actor(config: dict[str, Any], context: Context, reporter: _Reporter) -> None:
-    data, device = context.variants[config["variant"]], torch.device("cuda" if context.plan.gpus else "cpu")
-    lists = tuple(sorted({name for entry in context.spec.models for name in model_class(entry.model).lists}))
+    data, device = (
+        context.variants[config["variant"]],
+        torch.device("cuda" if context.plan.gpus else "cpu"),
+    )
+    lists = tuple(
+        sorted({name for entry in context.spec.models for name in model_class(entry.model).lists})
+    )
     use_threads(context.plan.cpus, data.total("reviews"))
     worker = Worker(data, Group(), device)
-    shard = _shard(data.place, data.manifest["fingerprint"], lists, context.job(config).home(worker))
+    shard = _shard(
+        data.place, data.manifest["fingerprint"], lists, context.job(config).home(worker)
+    )
 
     def tell(history: list[Epoch]) -> bool:
         reporter.hear(history)
@@ -149,7 +168,9 @@ def _on_workers(config: dict[str, Any], context: Context, reporter: _Reporter) -
         return heard
 
     with ThreadPoolExecutor(1) as pool:
-        training = pool.submit(run_on_workers, work, context.plan, folder, job.data.total("reviews"))
+        training = pool.submit(
+            run_on_workers, work, context.plan, folder, job.data.total("reviews")
+        )
         while wait([training], _PERIOD / 4).not_done:
             with suppress(OSError, ValueError):
                 reporter.hear((folder / "history.json").read_json())

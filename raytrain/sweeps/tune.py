@@ -37,15 +37,21 @@ class Tuned:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
-        rows = [[w["label"], w["variant"], w["valid_rmse"], describe(w["settings"])] for w in self.winners]
+        rows = [
+            [w["label"], w["variant"], w["valid_rmse"], describe(w["settings"])]
+            for w in self.winners
+        ]
         winners = table(["model", "data", "validation RMSE", "best settings"], rows)
         total = sum(self.statuses.values())
-        return f"{total:,} trials: {counts}\n\n{winners}\n\n{self.best} is a run of {self.best_label}"
+        return (
+            f"{total:,} trials: {counts}\n\n{winners}\n\n{self.best} is a run of {self.best_label}"
+        )
 
 
 def describe(settings: Mapping[str, Any]) -> str:
     return " ".join(
-        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in settings.items()
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in settings.items()
     )
 
 
@@ -66,21 +72,34 @@ def tune(
     wanted, asked = wanted_changes(spec, source), spec.resources
     require_installed(spec)
     protect(place, data, config)
-    job = fingerprint([spec.model_dump(mode="json", exclude={"resources", "concurrency", "loggers"}), source.identity])
+    job = fingerprint(
+        [
+            spec.model_dump(mode="json", exclude={"resources", "concurrency", "loggers"}),
+            source.identity,
+        ]
+    )
     with ExitStack() as stack:
         nodes = resources.survey(stack, address, source.place, place)
         plan = resources.plan(nodes, asked.workers, asked.gpus, asked.cpus)
         draft = stack.enter_context(drafting(place, "sweep", overwrite=overwrite, job=job))
-        variants = [make_variant(changes, source, draft.work / "data", address) for changes in wanted]
+        variants = [
+            make_variant(changes, source, draft.work / "data", address) for changes in wanted
+        ]
         for variant, entry in product(variants, spec.models):
             require_trainable(entry.model, variant.data, plan.workers)
-            if not plan.gpus:  # By the first point. A later one may need more, and then crashes alone.
-                Job(entry.model, "", entry.config(entry.first), variant.data, 0).need.require(plan.workers, nodes)
+            if (
+                not plan.gpus
+            ):  # By the first point. A later one may need more, and then crashes alone.
+                Job(entry.model, "", entry.config(entry.first), variant.data, 0).need.require(
+                    plan.workers, nodes
+                )
         with cluster.connect(address):
             from raytrain.sweeps.rounds import Rounds
             from raytrain.sweeps.trial import Context
 
-            context = Context(spec, {variant.name: variant.data for variant in variants}, plan, draft.work)
+            context = Context(
+                spec, {variant.name: variant.data for variant in variants}, plan, draft.work
+            )
             rounds = Rounds(context, draft, plan.copies(nodes))
             ledger = rounds.search([*callbacks, *connect_loggers(spec, place.name)])
             winners = rounds.crown(ledger)
@@ -92,6 +111,11 @@ def tune(
             for e in spec.models
             if e.search == "one-at-a-time"
         }
-        content = {"config": spec.model_dump(mode="json"), "winners": winners, "bases": bases, "statuses": statuses}
+        content = {
+            "config": spec.model_dump(mode="json"),
+            "winners": winners,
+            "bases": bases,
+            "statuses": statuses,
+        }
         write_manifest(draft.result, "sweep", content | {"data": source.origin})
     return Tuned(str(place), statuses, winners, best["label"])

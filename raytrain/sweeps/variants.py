@@ -26,11 +26,23 @@ class Variant:
 def wanted_changes(spec: Spec, data: Data) -> list[dict[str, Any]]:
     """Checked, and without repeats."""
     config, wanted = data.manifest["config"], spec.variants
-    if "train_share" in spec.prepare and "split" not in spec.prepare and config["split"].startswith("column:"):
-        progress.say(f"{data.place} is split by a column, so the sweep's train_share does not apply")
-        wanted = [{key: value for key, value in changes.items() if key != "train_share"} for changes in wanted]
+    if (
+        "train_share" in spec.prepare
+        and "split" not in spec.prepare
+        and config["split"].startswith("column:")
+    ):
+        progress.say(
+            f"{data.place} is split by a column, so the sweep's train_share does not apply"
+        )
+        wanted = [
+            {key: value for key, value in changes.items() if key != "train_share"}
+            for changes in wanted
+        ]
     for changes in wanted:
-        PrepareConfig.checked({key: config[key] for key in PrepareConfig.model_fields} | changes, "the sweep's prepare")
+        PrepareConfig.checked(
+            {key: config[key] for key in PrepareConfig.model_fields} | changes,
+            "the sweep's prepare",
+        )
         if config | changes != config and config["files"] is None:
             raise RaytrainError(
                 f"the sweep prepares {data.place} again, but that was made from a table, not from files"
@@ -38,7 +50,9 @@ def wanted_changes(spec: Spec, data: Data) -> list[dict[str, Any]]:
     return list({repr(changes): changes for changes in wanted}.values())
 
 
-def make_variant(changes: dict[str, Any], data: Data, folder: Place, address: str | None) -> Variant:
+def make_variant(
+    changes: dict[str, Any], data: Data, folder: Place, address: str | None
+) -> Variant:
     config, out = data.manifest["config"], folder / fingerprint(changes)
     if config | changes == config:
         return Variant(changes, data)
@@ -48,5 +62,7 @@ def make_variant(changes: dict[str, Any], data: Data, folder: Place, address: st
     made = Data.open(out)
     if made.manifest["input"] != data.manifest["input"]:
         out.remove()
-        raise RaytrainError(f"the files that {data.place} was made from have changed; prepare it again")
+        raise RaytrainError(
+            f"the files that {data.place} was made from have changed; prepare it again"
+        )
     return Variant(changes, made)

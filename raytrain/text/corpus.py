@@ -23,14 +23,26 @@ class Corpus:
     @classmethod
     def of(cls, reviews: pa.Table) -> "Corpus":
         """From the columns `text` and `aspects`, either of which may be absent."""
-        texts = reviews["text"] if "text" in reviews.column_names else pa.nulls(len(reviews), pa.string())
+        texts = (
+            reviews["text"]
+            if "text" in reviews.column_names
+            else pa.nulls(len(reviews), pa.string())
+        )
         if "aspects" not in reviews.column_names or reviews["aspects"].null_count == len(reviews):
             none = Tokens.of(pa.array([], pa.string()), np.zeros(len(reviews) + 1, np.int64))
             return cls(tokenize(texts), none, np.zeros(0, np.float32))
         mentions, offsets = from_lists(reviews["aspects"].combine_chunks())
-        names = pc.utf8_lower(pc.utf8_trim_whitespace(pc.struct_field(mentions, "aspect").cast(pa.string())))
-        named = pc.match_substring_regex(names, r"[\pL\pN]").fill_null(False).to_numpy(zero_copy_only=False)
-        sentiments = pc.struct_field(mentions, "sentiment").cast(pa.float32()).to_numpy(zero_copy_only=False)
+        names = pc.utf8_lower(
+            pc.utf8_trim_whitespace(pc.struct_field(mentions, "aspect").cast(pa.string()))
+        )
+        named = (
+            pc.match_substring_regex(names, r"[\pL\pN]")
+            .fill_null(False)
+            .to_numpy(zero_copy_only=False)
+        )
+        sentiments = (
+            pc.struct_field(mentions, "sentiment").cast(pa.float32()).to_numpy(zero_copy_only=False)
+        )
         given = Tokens.of(names.filter(named), offsets_of(row_sums(named, offsets)))
         return cls(tokenize(texts), given, np.nan_to_num(sentiments[named]).clip(-1, 1))
 
@@ -59,9 +71,13 @@ class Corpus:
             "given": self.given.lists(),
             "sentiments": pa.array(self.given_sentiments),
         }
-        return pa.table({name: pa.LargeListArray.from_arrays([0, len(c)], c) for name, c in columns.items()})
+        return pa.table(
+            {name: pa.LargeListArray.from_arrays([0, len(c)], c) for name, c in columns.items()}
+        )
 
     @classmethod
     def from_table(cls, table: pa.Table) -> "Corpus":
         terms, tokens, names, given, sentiments = (column[0].values for column in table.columns)
-        return cls(Tokens.from_lists(terms, tokens), Tokens.from_lists(names, given), sentiments.to_numpy())
+        return cls(
+            Tokens.from_lists(terms, tokens), Tokens.from_lists(names, given), sentiments.to_numpy()
+        )

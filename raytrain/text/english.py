@@ -10,7 +10,9 @@ NEGATORS = _words("not no never without hardly barely scarcely neither nor nothi
 # A contrast starts a new clause even without a comma.
 CONTRASTS = _words("but however although though whereas yet except while unfortunately")
 
-COPULAS = _words("is are was were seems seem seemed feels felt looks looked sounds sounded works worked")
+COPULAS = _words(
+    "is are was were seems seem seemed feels felt looks looked sounds sounded works worked"
+)
 
 DETERMINERS = _words("the its their his her my our these those")
 
@@ -52,7 +54,9 @@ BLAME = _words(
 OPINIONS = (
     PRAISE
     | BLAME
-    | _words("adequate average better bright cheap decent expensive fair fine hard ok okay quiet sharp simple soft")
+    | _words(
+        "adequate average better bright cheap decent expensive fair fine hard ok okay quiet sharp simple soft"
+    )
 )
 
 # Nouns that take an opinion but name no side of the thing reviewed.

@@ -41,27 +41,39 @@ def study(corpus: Corpus, ratings: Array, source: AspectSource, count: int) -> F
     else:
         aspects = most_mentioned(tokens, count) if given else mine_aspects(tokens, count)
     mentions = (find_names if given else find_phrases)(tokens, list(aspects.values()))
-    return Findings(learn_polarity(corpus.tokens, ratings), aspects, given, contexts(tokens, mentions))
+    return Findings(
+        learn_polarity(corpus.tokens, ratings), aspects, given, contexts(tokens, mentions)
+    )
 
 
-def assemble(vocabulary: pl.DataFrame, domains: Sequence[Findings], embedding_model: str | None = None) -> Lexicon:
+def assemble(
+    vocabulary: pl.DataFrame, domains: Sequence[Findings], embedding_model: str | None = None
+) -> Lexicon:
     """The aspects' numbers of `reviews` are left at 0, for whoever encodes all the reviews to fill in."""
     names = [name for found in domains for name in found.aspects]
     if embedding_model and names:
         similarity = similarity_by_model(names, embedding_model)
     else:
-        similarity = similarity_by_context([list(found.aspects) for found in domains], [f.contexts for f in domains])
+        similarity = similarity_by_context(
+            [list(found.aspects) for found in domains], [f.contexts for f in domains]
+        )
     sizes = [len(found.aspects) for found in domains]
     aspects = {
         "domain": np.repeat(np.arange(len(domains), dtype=np.int8), sizes),
         "name": pa.array(names, pa.string()),
-        "terms": pa.array([terms for found in domains for terms in found.aspects.values()], pa.list_(pa.string())),
+        "terms": pa.array(
+            [terms for found in domains for terms in found.aspects.values()], pa.list_(pa.string())
+        ),
         "given": np.repeat([found.given for found in domains], sizes),
         "reviews": np.zeros(len(names), np.int64),
-        "similarity": to_lists(similarity.astype(np.float32).ravel(), np.arange(len(names) + 1) * len(names)),
+        "similarity": to_lists(
+            similarity.astype(np.float32).ravel(), np.arange(len(names) + 1) * len(names)
+        ),
     }
     polarity = [
-        found.polarity.add_column(0, "domain", pa.array(np.full(len(found.polarity), domain, np.int8)))
+        found.polarity.add_column(
+            0, "domain", pa.array(np.full(len(found.polarity), domain, np.int8))
+        )
         for domain, found in enumerate(domains)
     ]
     return Lexicon(vocabulary.to_arrow(), pa.concat_tables(polarity), pa.table(aspects))

@@ -37,7 +37,9 @@ class Lexicon:
     def encode_reviews(self, reviews: pa.Table, domain: int | str = 0) -> pa.Table:
         """A shard's text columns, row for row, for a table with `text`, `aspects`, both or neither."""
         if domain not in (0, 1, *DOMAINS):
-            raise RaytrainError(f"there is no domain {domain!r}{suggestion(str(domain), list(DOMAINS))}")
+            raise RaytrainError(
+                f"there is no domain {domain!r}{suggestion(str(domain), list(DOMAINS))}"
+            )
         corpus = Corpus.of(pa.table(reviews))
         number = DOMAINS.index(domain) if isinstance(domain, str) else int(domain)
         # New reviews may be plain text although the model's came with mentions: then look for the names in it.
@@ -54,7 +56,9 @@ class Lexicon:
             row_means(corpus.given_sentiments, corpus.given.offsets),
         )
         words, counts, offsets = bags(tokens, tokens.rows_in(self.vocabulary["word"]), size)
-        aspects, mentions, sentiments, starts = self._aspects(corpus, domain, polarities, sentiment, search_text)
+        aspects, mentions, sentiments, starts = self._aspects(
+            corpus, domain, polarities, sentiment, search_text
+        )
         return pa.table(
             {
                 "length": lengths.astype(np.int32),

@@ -38,9 +38,13 @@ def find_phrases(tokens: Tokens, terms: Terms) -> Mentions:
     found = coded[tokens.ids[places]]
     aspects, free = np.full(len(places), -1), np.ones(len(places), bool)
     for size in sorted({len(phrase) for phrase, _ in phrases}, reverse=True):
-        wanted = np.array([[aspect, *map(codes.get, phrase)] for phrase, aspect in phrases if len(phrase) == size])
+        wanted = np.array(
+            [[aspect, *map(codes.get, phrase)] for phrase, aspect in phrases if len(phrase) == size]
+        )
         ends = np.arange(size - 1, len(places))
-        spans = ends[places[ends] - places[ends - size + 1] == size - 1, None] + np.arange(1 - size, 1)
+        spans = ends[places[ends] - places[ends - size + 1] == size - 1, None] + np.arange(
+            1 - size, 1
+        )
         spans = spans[free[spans].all(axis=1)]
         keys, first = np.unique(_phrase_keys(wanted[:, 1:].astype(np.uint64)), return_index=True)
         seen = _phrase_keys(found[spans])
@@ -58,7 +62,9 @@ def _phrase_keys(words: Array) -> Array:
     return keys
 
 
-def tally(mentions: Mentions, sentiments: Array, offsets: Array) -> tuple[Array, Array, Array, Array]:
+def tally(
+    mentions: Mentions, sentiments: Array, offsets: Array
+) -> tuple[Array, Array, Array, Array]:
     """Each review's distinct aspects, their numbers of mentions and mean sentiments, and the reviews' offsets."""
     rows = rows_at(offsets, mentions.places)
     cells = rows << 16 | mentions.aspects
@@ -72,4 +78,8 @@ def tally(mentions: Mentions, sentiments: Array, offsets: Array) -> tuple[Array,
 def row_means(sentiments: Array, offsets: Array) -> Array:
     """Each row's mean, or 0 for an empty one."""
     unit = 2.0**24
-    return row_sums(np.rint(sentiments * unit).astype(np.int64), offsets) / unit / np.diff(offsets).clip(min=1)
+    return (
+        row_sums(np.rint(sentiments * unit).astype(np.int64), offsets)
+        / unit
+        / np.diff(offsets).clip(min=1)
+    )

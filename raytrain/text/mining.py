@@ -24,7 +24,9 @@ def mine_aspects(tokens: Tokens, count: int) -> Aspects:
     stem = stems(words)
     ids = np.pad(tokens.ids, 3, constant_values=STOP)
     vague = stem.is_in(stems(pl.Series(list(english.VAGUE))).to_list()).to_numpy()
-    closed = english.OPINIONS | english.NOT_NOUNS | english.COPULAS | english.DEGREES | english.NEGATORS
+    closed = (
+        english.OPINIONS | english.NOT_NOUNS | english.COPULAS | english.DEGREES | english.NEGATORS
+    )
     nameable = is_content(tokens) & ~tokens.among(closed)
     determiner, opinion = tokens.among(english.DETERMINERS), tokens.among(english.OPINIONS)
     copula, degree = tokens.among(english.COPULAS), tokens.among(english.DEGREES)
@@ -41,7 +43,10 @@ def mine_aspects(tokens: Tokens, count: int) -> Aspects:
 
     group = stem.rank("dense").to_numpy().astype(np.int64)
     uses = np.bincount(group, np.bincount(tokens.ids, minlength=len(words)))
-    nouns = np.bincount(group[ids[heads]], determiner[before] | opinion[before], len(uses)) >= NOUN_SHARE * uses
+    nouns = (
+        np.bincount(group[ids[heads]], determiner[before] | opinion[before], len(uses))
+        >= NOUN_SHARE * uses
+    )
     cast = np.flatnonzero((votes > 0) & nouns[group[ids[heads]]])
     ballots = pl.DataFrame(
         {
@@ -64,11 +69,21 @@ def _elected(ballots: pl.DataFrame, count: int, quorum: int) -> Aspects:
     stands &= pl.len().over("stem", "modifier") >= FEWEST_PHRASES
     ballots = ballots.with_columns(stands=stands)
     ballots = ballots.filter(pl.col("stands") | ~pl.col("vague")).with_columns(
-        term=pl.when("stands").then(pl.concat_str("modifier", "head", separator=" ")).otherwise("head")
+        term=pl.when("stands")
+        .then(pl.concat_str("modifier", "head", separator=" "))
+        .otherwise("head")
     )
     ballots = ballots.with_columns(stem=stems(ballots["term"]))
-    scores = ballots.group_by("stem", "review").agg(pl.col("votes").max()).group_by("stem").agg(votes, reviews=pl.len())
+    scores = (
+        ballots.group_by("stem", "review")
+        .agg(pl.col("votes").max())
+        .group_by("stem")
+        .agg(votes, reviews=pl.len())
+    )
     spellings = ballots.group_by("stem", "term").len().sort("len", "term", descending=[True, False])
     terms = spellings.group_by("stem").agg("term")
     top = scores.filter(pl.col("reviews") >= quorum).join(terms, on="stem")
-    return {group[0]: group for group in top.sort("votes", "stem", descending=[True, False])["term"][:count].to_list()}
+    return {
+        group[0]: group
+        for group in top.sort("votes", "stem", descending=[True, False])["term"][:count].to_list()
+    }

@@ -50,7 +50,9 @@ def parse_list(lines: Sequence[str]) -> Aspects:
     for name, terms in aspects.items():
         for term in terms:
             if owners.setdefault(term, name) != name:
-                raise RaytrainError(f"the term {term!r} is listed for two aspects, {owners[term]!r} and {name!r}")
+                raise RaytrainError(
+                    f"the term {term!r} is listed for two aspects, {owners[term]!r} and {name!r}"
+                )
     if not aspects:
         raise RaytrainError("the list of aspects is empty; to have none, set aspects to 'off'")
     return aspects
@@ -60,7 +62,9 @@ def _spelt(terms: list[str]) -> list[str]:
     """The terms as the tokeniser would give them."""
     tokens = tokenize(pa.array(terms))
     words = tokens.terms.to_pylist()
-    return [" ".join(words[word] for word in ids if word > STOP) for ids in tokens.lists().to_pylist()]
+    return [
+        " ".join(words[word] for word in ids if word > STOP) for ids in tokens.lists().to_pylist()
+    ]
 
 
 def with_variants(aspects: Mapping[str, Sequence[str]], words: pa.Array) -> Aspects:
@@ -69,11 +73,20 @@ def with_variants(aspects: Mapping[str, Sequence[str]], words: pa.Array) -> Aspe
     lasts = pl.Series([term.rpartition(" ")[2] for term in taken], dtype=pl.String)
     stem_of = dict(zip(lasts, stems(lasts), strict=True))
     known = pl.DataFrame({"word": words, "stem": stems(pl.Series(words))})
-    forms = dict(known.filter(pl.col("stem").is_in(list(stem_of.values()))).group_by("stem").agg("word").iter_rows())
+    forms = dict(
+        known.filter(pl.col("stem").is_in(list(stem_of.values())))
+        .group_by("stem")
+        .agg("word")
+        .iter_rows()
+    )
     grown: Aspects = {}
     for name, terms in aspects.items():
         splits = (term.rpartition(" ") for term in terms)
-        variants = {first + gap + form for first, gap, last in splits for form in forms.get(stem_of[last], [])}
+        variants = {
+            first + gap + form
+            for first, gap, last in splits
+            for form in forms.get(stem_of[last], [])
+        }
         grown[name] = [*terms, *sorted(variants - taken)]
         taken |= variants
     return grown

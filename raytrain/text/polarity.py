@@ -34,9 +34,15 @@ def learn_polarity(tokens: Tokens, ratings: Array) -> pa.Table:
     spoken = np.flatnonzero(tokens.lengths())
     if len(spoken) >= FEWEST_REVIEWS and np.ptp(ratings[spoken]) > 0:
         stars = ratings[spoken].astype(np.float64)
-        weights += _corrections(_design(tokens.take(spoken)), (stars - stars.mean()) / stars.std(), weights)
-    plain, negated = np.rint(weights * UNIT).clip(-30_000, 30_000).astype(np.int16).reshape(2, width)
-    return pa.table([tokens.terms, plain, negated], schema=SCHEMA).filter((plain != 0) | (negated != 0))
+        weights += _corrections(
+            _design(tokens.take(spoken)), (stars - stars.mean()) / stars.std(), weights
+        )
+    plain, negated = (
+        np.rint(weights * UNIT).clip(-30_000, 30_000).astype(np.int16).reshape(2, width)
+    )
+    return pa.table([tokens.terms, plain, negated], schema=SCHEMA).filter(
+        (plain != 0) | (negated != 0)
+    )
 
 
 def _design(tokens: Tokens) -> sparse.csr_array:
@@ -47,7 +53,9 @@ def _design(tokens: Tokens) -> sparse.csr_array:
     columns = np.where(np.arange(2 * width) > STOP, np.arange(2 * width), -1)
     present, _, offsets = bags(Tokens(tokens.terms, features, tokens.offsets), columns, 2 * width)
     sizes = np.diff(offsets)
-    return sparse.csr_array((np.repeat(damping(sizes), sizes), present, offsets), (len(tokens), 2 * width))
+    return sparse.csr_array(
+        (np.repeat(damping(sizes), sizes), present, offsets), (len(tokens), 2 * width)
+    )
 
 
 def _corrections(design: sparse.csr_array, stars: Array, start: Array) -> Array:
@@ -59,7 +67,9 @@ def _corrections(design: sparse.csr_array, stars: Array, start: Array) -> Array:
     reviews = np.bincount(design.indices, minlength=size)
     total = np.bincount(design.indices, np.repeat(stars, np.diff(design.indptr)), size)
     freedom = np.abs(total) / (reviews + 20) * (reviews >= FEWEST_REVIEWS)
-    tie = (sparse.eye_array(size) + FLIP * sparse.eye_array(size, k=-size // 2)) @ sparse.diags_array(freedom)
+    tie = (
+        sparse.eye_array(size) + FLIP * sparse.eye_array(size, k=-size // 2)
+    ) @ sparse.diags_array(freedom)
 
     # Conjugate gradient. SciPy's sums with BLAS, whose rounding would make DATA depend on the number of threads.
     solution, residual = np.zeros(size), tie.T @ (design.T @ (stars - design @ start))
@@ -78,7 +88,9 @@ def _corrections(design: sparse.csr_array, stars: Array, start: Array) -> Array:
 def token_polarities(tokens: Tokens, polarity: pa.Table) -> Array:
     """The polarity of each token, in its place."""
     rows = tokens.rows_in(polarity["word"])
-    plain, negated = (np.append(polarity[side].to_numpy(), np.int16(0))[rows] for side in ("plain", "negated"))
+    plain, negated = (
+        np.append(polarity[side].to_numpy(), np.int16(0))[rows] for side in ("plain", "negated")
+    )
     values = plain.take(tokens.ids)
     flipped = negated_places(tokens)
     values[flipped] = negated[tokens.ids[flipped]]

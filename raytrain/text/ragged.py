@@ -39,7 +39,9 @@ def take_rows(values: Array, offsets: Array, rows: Array | pa.Array) -> tuple[Ar
     """These rows' values and offsets. Arrow copies a string whole but a list value by value, so rows go as strings."""
     size = values.itemsize
     buffers = [None, pa.py_buffer(offsets * size), pa.py_buffer(values)]
-    _, ends, data = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).take(rows).buffers()
+    _, ends, data = (
+        pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).take(rows).buffers()
+    )
     taken = np.frombuffer(ends, np.int64, len(rows) + 1) // size
     return np.frombuffer(data, values.dtype, taken[-1]), taken
 

@@ -22,5 +22,10 @@ def mention_sentiments(tokens: Tokens, polarities: Array, places: Array, tones: 
     """
     edges = np.append(0, clause_ends(tokens) + 1)
     clauses = rows_at(edges, places)
-    own = np.tanh(CLAUSE_GAIN * row_sums(polarities, edges)[clauses] / UNIT / np.sqrt(np.diff(edges)[clauses] + 2))
+    own = np.tanh(
+        CLAUSE_GAIN
+        * row_sums(polarities, edges)[clauses]
+        / UNIT
+        / np.sqrt(np.diff(edges)[clauses] + 2)
+    )
     return own + TONE * (1 - np.abs(own)) * tones[rows_at(tokens.offsets, places)]

@@ -45,14 +45,25 @@ def similarity_by_context(names: Sequence[Sequence[str]], near: Sequence[pl.Data
     totals = pl.concat(near).group_by("word").agg(pl.col("count").sum())
     for table in present:
         totals = totals.join(table, on="word", how="semi")
-    words = totals.sort("count", "word", descending=[True, False]).head(CONTEXT_WORDS).select("word").with_row_index()
+    words = (
+        totals.sort("count", "word", descending=[True, False])
+        .head(CONTEXT_WORDS)
+        .select("word")
+        .with_row_index()
+    )
     vectors = []
     for aspects, table in zip(names, near, strict=True):
         cells, counts = table.join(words, on="word"), np.zeros((len(aspects), len(words)))
-        np.add.at(counts, (cells["aspect"].to_numpy(), cells["index"].to_numpy()), cells["count"].to_numpy())
+        np.add.at(
+            counts,
+            (cells["aspect"].to_numpy(), cells["index"].to_numpy()),
+            cells["count"].to_numpy(),
+        )
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
         vectors.append(np.log((counts + 1) / (expected + 1)).clip(min=0))
-    stem = stems(pl.Series([name.lower() for aspects in names for name in aspects], dtype=pl.String)).to_numpy()
+    stem = stems(
+        pl.Series([name.lower() for aspects in names for name in aspects], dtype=pl.String)
+    ).to_numpy()
     stacked = np.concatenate(vectors)
     # Centred, because any two vectors without negative entries have a large cosine when the words are few.
     cosines = _cosines(stacked - stacked.sum(axis=1, keepdims=True) / max(len(words), 1))
@@ -61,14 +72,20 @@ def similarity_by_context(names: Sequence[Sequence[str]], near: Sequence[pl.Data
 
 def similarity_by_model(names: Sequence[str], model: str) -> Array:
     """The cosine of the names' embeddings under a Sentence Transformers model."""
-    return _cosines(np.asarray(load_embedding_model(model).encode(list(names)), np.float64).reshape(len(names), -1))
+    return _cosines(
+        np.asarray(load_embedding_model(model).encode(list(names)), np.float64).reshape(
+            len(names), -1
+        )
+    )
 
 
 def load_embedding_model(model: str) -> Any:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:
-        raise RaytrainError("an embedding model needs one more package: pip install sentence-transformers") from None
+        raise RaytrainError(
+            "an embedding model needs one more package: pip install sentence-transformers"
+        ) from None
     try:
         return SentenceTransformer(model)
     except (OSError, ValueError) as error:
@@ -77,6 +94,8 @@ def load_embedding_model(model: str) -> Any:
 
 def _cosines(vectors: Array) -> Array:
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-    cosines = (unit @ unit.T).clip(0, 1).round(5)  # Rounded, so that the number of threads leaves no trace.
+    cosines = (
+        (unit @ unit.T).clip(0, 1).round(5)
+    )  # Rounded, so that the number of threads leaves no trace.
     np.fill_diagonal(cosines, 1)
     return cosines

@@ -59,10 +59,15 @@ class Tokens:
     @classmethod
     def joined(cls, parts: Sequence["Tokens"]) -> "Tokens":
         """All the parts' reviews, with only the terms that they use."""
-        used = [part.terms.filter(np.bincount(part.ids, minlength=len(part.terms)) > 0) for part in parts]
+        used = [
+            part.terms.filter(np.bincount(part.ids, minlength=len(part.terms)) > 0)
+            for part in parts
+        ]
         terms = _dictionary(used)
         ids = np.concatenate([_rows_in(terms, part.terms).take(part.ids) for part in parts])
-        return cls(terms, ids, offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])))
+        return cls(
+            terms, ids, offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+        )
 
     def lists(self) -> pa.Array:
         return pa.LargeListArray.from_arrays(self.offsets, self.ids)
@@ -76,7 +81,9 @@ class Tokens:
 
     def among(self, words: Collection[str]) -> Array:
         """For each term, whether it is one of `words`."""
-        return pc.is_in(self.terms, pa.array(list(words), self.terms.type)).to_numpy(zero_copy_only=False)
+        return pc.is_in(self.terms, pa.array(list(words), self.terms.type)).to_numpy(
+            zero_copy_only=False
+        )
 
     def rows_in(self, words: pa.Array | pa.ChunkedArray) -> Array:
         """For each term, its row in `words`, or -1."""
@@ -101,7 +108,9 @@ def _split(texts: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Array]:
     A token keeps the blank that ends it, so the tokens are the same bytes under new offsets. Arrow's own split
     copies each token, and takes five times as long.
     """
-    ended = pc.binary_join_element_wise(texts, *(pa.scalar(part, texts.type) for part in (". ", " ")))
+    ended = pc.binary_join_element_wise(
+        texts, *(pa.scalar(part, texts.type) for part in (". ", " "))
+    )
     ended = ended.combine_chunks() if isinstance(ended, pa.ChunkedArray) else ended
     if ended.null_count == len(ended):
         return pa.array([], texts.type), np.zeros(len(ended) + 1, np.int64)
@@ -110,7 +119,9 @@ def _split(texts: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Array]:
     is_start = np.ones(bounds[-1] + 1, bool)
     np.less_equal(np.frombuffer(data, np.uint8, bounds[-1]), ord(" "), out=is_start[1:])
     cuts = np.flatnonzero(is_start)
-    return pa.Array.from_buffers(texts.type, len(cuts) - 1, [None, pa.py_buffer(cuts), data]), cuts.searchsorted(bounds)
+    return pa.Array.from_buffers(
+        texts.type, len(cuts) - 1, [None, pa.py_buffer(cuts), data]
+    ), cuts.searchsorted(bounds)
 
 
 def _normalized(raw: pl.Series) -> pl.Series:
@@ -135,4 +146,9 @@ def _dictionary(groups: Sequence[pa.Array]) -> pa.Array:
 
 
 def _rows_in(terms: pa.Array, words: pa.Array) -> Array:
-    return pc.index_in(words, terms).fill_null(STOP).to_numpy().astype(np.uint16 if len(terms) <= 2**16 else np.int32)
+    return (
+        pc.index_in(words, terms)
+        .fill_null(STOP)
+        .to_numpy()
+        .astype(np.uint16 if len(terms) <= 2**16 else np.int32)
+    )

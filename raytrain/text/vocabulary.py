@@ -27,7 +27,9 @@ def bags(tokens: Tokens, columns: Array, width: int) -> tuple[Array, Array, Arra
 
 def is_content(tokens: Tokens) -> Array:
     """For each term, whether it may be in a vocabulary: no stop word, mark, number or lone Latin letter."""
-    lettered = pc.match_substring_regex(tokens.terms, r"\pL.|.\pL|^[^\p{Latin}\PL]$").to_numpy(zero_copy_only=False)
+    lettered = pc.match_substring_regex(tokens.terms, r"\pL.|.\pL|^[^\p{Latin}\PL]$").to_numpy(
+        zero_copy_only=False
+    )
     return lettered & ~tokens.among(STOP_WORDS)
 
 
@@ -35,7 +37,9 @@ def count_words(tokens: Tokens) -> pl.DataFrame:
     """Each content word, and the number of reviews that have it."""
     width = len(tokens.terms)
     words, _, _ = bags(tokens, np.where(is_content(tokens), np.arange(width), -1), width)
-    counts = pl.DataFrame({"word": tokens.terms, "reviews": np.bincount(words.astype(np.intp), minlength=width)})
+    counts = pl.DataFrame(
+        {"word": tokens.terms, "reviews": np.bincount(words.astype(np.intp), minlength=width)}
+    )
     return counts.filter(pl.col("reviews") > 0)
 
 

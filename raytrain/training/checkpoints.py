@@ -27,13 +27,21 @@ class Checkpoints:
         if not worker.anyone(started >= self.due):
             return
         place = self._place(len(progress.history))
-        checksums = worker.write(place, progress.latest.under("latest") | progress.best.under("best"))
-        index = {"checksums": checksums, "history": progress.history, "best_epoch": progress.best_epoch}
+        checksums = worker.write(
+            place, progress.latest.under("latest") | progress.best.under("best")
+        )
+        index = {
+            "checksums": checksums,
+            "history": progress.history,
+            "best_epoch": progress.best_epoch,
+        }
 
         def complete() -> None:
             (place / _INDEX).write_json({"content": index, "fingerprint": fingerprint(index)})
             older = [old for old in self.folder.children() if old.name < place.name]
-            spare = [old for old in older if (old / _INDEX).exists()][-1:]  # In case the new one gets damaged.
+            spare = [old for old in older if (old / _INDEX).exists()][
+                -1:
+            ]  # In case the new one gets damaged.
             for old in set(older) - set(spare):
                 old.remove()
 
@@ -44,7 +52,9 @@ class Checkpoints:
     def resume(self, tell: Callable[[str], None]) -> Progress:
         """From the newest checkpoint that every worker can read whole; from the start if there is none."""
         worker = self.worker
-        stored = worker.together(f"read {self.folder}", lambda: self._epochs() if worker.leads else [])
+        stored = worker.together(
+            f"read {self.folder}", lambda: self._epochs() if worker.leads else []
+        )
         # Only the leader looks, since a killed command's workers may still be changing what there is to see.
         while epoch := worker.group.count(stored.pop() if stored else 0, worker.device):
             place = self._place(epoch)
@@ -61,7 +71,9 @@ class Checkpoints:
 
     def _epochs(self) -> list[int]:
         return [
-            int(found[1]) for place in self.folder.children() if (found := re.fullmatch(r"epoch-(\d+)", place.name))
+            int(found[1])
+            for place in self.folder.children()
+            if (found := re.fullmatch(r"epoch-(\d+)", place.name))
         ]
 
     def _read(self, place: Place) -> Progress | None:
@@ -75,4 +87,6 @@ class Checkpoints:
         except (FileNotFoundError, ValueError, KeyError, TypeError, RaytrainError):
             return None
         weights = weights.to(self.worker.device)
-        return Progress(index["history"], index["best_epoch"], weights.part("best"), weights.part("latest"))
+        return Progress(
+            index["history"], index["best_epoch"], weights.part("best"), weights.part("latest")
+        )

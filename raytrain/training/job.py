@@ -25,7 +25,9 @@ from raytrain.training.memory import USABLE_GPU, Need
 from raytrain.training.resources import Node, this_machine
 from raytrain.training.worker import Worker
 
-Listener = Callable[[dict[str, Any]], None]  # Hears {"message": text} or an epoch's row of the history.
+Listener = Callable[
+    [dict[str, Any]], None
+]  # Hears {"message": text} or an epoch's row of the history.
 
 
 def require_trainable(model: str, data: Data, workers: int) -> None:
@@ -50,7 +52,12 @@ class Job:
 
     @property
     def description(self) -> dict[str, Any]:
-        return {"model": self.model, "preset": self.preset, "config": self.config.model_dump(), "seed": self.seed}
+        return {
+            "model": self.model,
+            "preset": self.preset,
+            "config": self.config.model_dump(),
+            "seed": self.seed,
+        }
 
     @property
     def fingerprint(self) -> str:
@@ -60,7 +67,10 @@ class Job:
     @property
     def counts(self) -> dict[str, int]:
         counts = {name: self.data.total(name) for name in ("reviews", "users", "words", "mentions")}
-        return counts | {"items": self.data.manifest["n_items"], "domains": len(self.data.manifest["scales"])}
+        return counts | {
+            "items": self.data.manifest["n_items"],
+            "domains": len(self.data.manifest["scales"]),
+        }
 
     @property
     def need(self) -> Need:
@@ -72,22 +82,35 @@ class Job:
             return worker.device
         workers, streamed = worker.group.size, Need.streamed(self.model, self.config, self.counts)
         # Only a worker can tell how large its GPU is.
-        card = torch.cuda.get_device_properties(worker.device).total_memory * self.gpu_share * USABLE_GPU
+        card = (
+            torch.cuda.get_device_properties(worker.device).total_memory
+            * self.gpu_share
+            * USABLE_GPU
+        )
         if self.need.each(workers) <= card:
             return worker.device
         (streamed or self.need).require(workers, [Node(0, 1, card, workers)], "GPU memory")
-        self.need.require(workers, [Node(0, 1, this_machine()[0].memory / worker.group.local_size, workers)])
+        self.need.require(
+            workers, [Node(0, 1, this_machine()[0].memory / worker.group.local_size, workers)]
+        )
         return torch.device("cpu")
 
     def load(self, worker: Worker) -> Shard:
-        lists, home = model_class(self.model).lists, worker.together("start", lambda: self.home(worker))
-        return worker.together(f"read {self.data.place}", lambda: self.data.shard(worker.buckets, lists, home))
+        lists, home = (
+            model_class(self.model).lists,
+            worker.together("start", lambda: self.home(worker)),
+        )
+        return worker.together(
+            f"read {self.data.place}", lambda: self.data.shard(worker.buckets, lists, home)
+        )
 
     def fit(self, shard: Shard, worker: Worker) -> Fit:
         stream_to = None if shard.device.type == worker.device.type else worker.device
         return Fit(model_class(self.model), self.config, shard, worker.group, self.seed, stream_to)
 
-    def epochs(self, fit: Fit, worker: Worker, folder: Place, tell: Callable[[str], None]) -> Iterator[Epoch]:
+    def epochs(
+        self, fit: Fit, worker: Worker, folder: Place, tell: Callable[[str], None]
+    ) -> Iterator[Epoch]:
         """`fit.epochs`, from the last checkpoint in `folder`, and with new ones."""
         checkpoints = Checkpoints(folder, worker, self.checkpoint_seconds)
         fit.progress = checkpoints.resume(tell)
@@ -100,7 +123,9 @@ class Job:
         fit = self.fit(self.load(worker), worker)
         if fit.stream_to:
             listen({"message": "The reviews don't fit on the GPU, so they stream from the host"})
-        for epoch in self.epochs(fit, worker, draft.work / "checkpoints", lambda text: listen({"message": text})):
+        for epoch in self.epochs(
+            fit, worker, draft.work / "checkpoints", lambda text: listen({"message": text})
+        ):
             listen(epoch)
         self.save(fit, worker, draft.result, started)
 
@@ -134,8 +159,12 @@ class Job:
             start += count
             if self.data.all_rows:
                 continue
-            reviews = (self.data.place / "reviews" / name).read_parquet(["user", "item", "rating", "split"])
-            (run / "test" / name).write_parquet(reviews.filter(pc.field("split") == "test").drop_columns("split"))
+            reviews = (self.data.place / "reviews" / name).read_parquet(
+                ["user", "item", "rating", "split"]
+            )
+            (run / "test" / name).write_parquet(
+                reviews.filter(pc.field("split") == "test").drop_columns("split")
+            )
 
     def _write_rest(self, run: Place, history: list[Epoch], facts: dict[str, Any]) -> None:
         data = self.data
@@ -143,9 +172,17 @@ class Job:
         (data.place / "lexicon").copy_to(run / "lexicon")
         (run / "history.parquet").write_parquet(pa.Table.from_pylist(history))
         write_curves(run / "tensorboard", history)
-        sizes = {key: data.manifest[key] for key in ("scales", "n_words")} | {"buckets": len(data.buckets)}
-        write_manifest(run, "run", self.description | facts | sizes | {"data": data.origin, "all_rows": data.all_rows})
+        sizes = {key: data.manifest[key] for key in ("scales", "n_words")} | {
+            "buckets": len(data.buckets)
+        }
+        write_manifest(
+            run,
+            "run",
+            self.description | facts | sizes | {"data": data.origin, "all_rows": data.all_rows},
+        )
 
 
 def _counts(shard: Shard, group: Group) -> Weights:
-    return Weights(shard.user_counts(), {"item_reviews": group.sum(shard.by_item.counts.clone())}).under("counts")
+    return Weights(
+        shard.user_counts(), {"item_reviews": group.sum(shard.by_item.counts.clone())}
+    ).under("counts")

@@ -42,7 +42,13 @@ class Fit:
         seed: int,
         stream_to: torch.device | None = None,
     ) -> None:
-        self.model_class, self.config, self.shard, self.group, self.seed = model, config, shard, group, seed
+        self.model_class, self.config, self.shard, self.group, self.seed = (
+            model,
+            config,
+            shard,
+            group,
+            seed,
+        )
         self.stream_to, self.progress = stream_to, Progress()
 
     def build(self, *, hold_out: bool) -> Model[Any]:
@@ -50,7 +56,9 @@ class Fit:
 
         def divide() -> tuple[Shard, Shard]:
             held = shard.valid & hold_out
-            return shard.select(~held if everything else ~held & (shard.domain == TARGET)), shard.select(held)
+            return shard.select(
+                ~held if everything else ~held & (shard.domain == TARGET)
+            ), shard.select(held)
 
         train, valid = shard.remember("division", (hold_out, everything), divide)
         model = self.model_class(self.config, Setup(train, valid, self.group, self.seed))
@@ -75,7 +83,9 @@ class Fit:
             # A gain within rounding doesn't count, or the number of workers could change the chosen epoch.
             if measured["valid_rmse"] < progress.best_rmse * (1 - 1e-5):
                 progress.best_epoch, progress.best = done + 1, progress.latest.copy()
-            progress.history.append({"epoch": done + 1, "seconds": time.perf_counter() - started} | measured)
+            progress.history.append(
+                {"epoch": done + 1, "seconds": time.perf_counter() - started} | measured
+            )
             yield progress.history[-1]
 
     def finish(self) -> Weights:
@@ -85,7 +95,10 @@ class Fit:
         model = self.build(hold_out=False)
         model.restore(progress.best.copy())
         for number in range(self.config.final_epochs):
-            self._require_finite(self._epoch(model, progress.best_epoch + number + 1), progress.best_epoch + number + 1)
+            self._require_finite(
+                self._epoch(model, progress.best_epoch + number + 1),
+                progress.best_epoch + number + 1,
+            )
         return model.export()
 
     def run(self) -> Weights:
@@ -97,13 +110,24 @@ class Fit:
     def _epoch(model: Model[Any], number: int) -> Epoch:
         try:
             return model.epoch(number)
-        except torch.linalg.LinAlgError:  # Only replicated systems are solved so: every worker is here.
+        except (
+            torch.linalg.LinAlgError
+        ):  # Only replicated systems are solved so: every worker is here.
             return {"a system of equations": math.nan}
 
     def _validate(self, model: Model[Any]) -> float:
         valid = model.valid
-        scores = predict(self.model_class, self.config, model.export(), valid.user, valid.item, valid.catalogue.scale)
-        squares, count = self.group.total(torch.stack([(scores - valid.rating).square(), torch.ones_like(scores)], 1))
+        scores = predict(
+            self.model_class,
+            self.config,
+            model.export(),
+            valid.user,
+            valid.item,
+            valid.catalogue.scale,
+        )
+        squares, count = self.group.total(
+            torch.stack([(scores - valid.rating).square(), torch.ones_like(scores)], 1)
+        )
         return float((squares / count.clamp(min=1)).sqrt())
 
     def _require_finite(self, measured: Epoch, epoch: int) -> None:

@@ -27,7 +27,9 @@ class Need:
         """`counts` are of reviews, users, items, words and mentions. The baselines are fitted after the model."""
         own = cls._counted(_SHARD + model_class(model).footprint(config), counts)
         # A second domain doubles the biases' candidates.
-        baseline = cls._counted(sum([Bias.footprint(BiasConfig())] * counts.get("domains", 1), _SHARD), counts)
+        baseline = cls._counted(
+            sum([Bias.footprint(BiasConfig())] * counts.get("domains", 1), _SHARD), counts
+        )
         return cls(max(own.replicated, baseline.replicated), max(own.sharded, baseline.sharded))
 
     @classmethod
@@ -38,7 +40,10 @@ class Need:
 
     @classmethod
     def _counted(cls, each: Footprint, counts: dict[str, Any]) -> "Need":
-        sharded = sum(getattr(each, name) * counts[f"{name}s"] for name in ("review", "user", "word", "mention"))
+        sharded = sum(
+            getattr(each, name) * counts[f"{name}s"]
+            for name in ("review", "user", "word", "mention")
+        )
         return cls(_PROCESS + each.item * counts["items"], sharded)
 
     def each(self, workers: int) -> float:
@@ -46,12 +51,19 @@ class Need:
 
     def workers(self, memory: float) -> int | None:
         """The fewest that fit if each has `memory`. None if no number does."""
-        return math.ceil(self.sharded / (memory - self.replicated)) if memory > self.replicated else None
+        return (
+            math.ceil(self.sharded / (memory - self.replicated))
+            if memory > self.replicated
+            else None
+        )
 
     def require(self, workers: int, nodes: list[Node], kind: str = "memory") -> None:
         """A node that doesn't say how much it has is given the benefit of the doubt."""
         if (
-            sum(node.count * (node.memory // self.each(workers) if node.memory else workers) for node in nodes)
+            sum(
+                node.count * (node.memory // self.each(workers) if node.memory else workers)
+                for node in nodes
+            )
             >= workers
         ):
             return

@@ -49,17 +49,23 @@ class Neighbours(Group):
 
 
 @contextmanager
-def gathered(rank: int, size: int, memory: Path, broadcast: Callable[[Path | None], Path]) -> Iterator[Neighbours]:
+def gathered(
+    rank: int, size: int, memory: Path, broadcast: Callable[[Path | None], Path]
+) -> Iterator[Neighbours]:
     """`broadcast` gives every worker the first one's argument. Once all have met, nothing is left to clean up."""
     folder = broadcast(None if rank else _meeting_place(memory, size))
     row = _BOARD_BYTES // (size + 1) // 64 * 64
-    board = torch.from_file(str(folder / "board"), shared=True, size=_BOARD_BYTES, dtype=torch.uint8)
+    board = torch.from_file(
+        str(folder / "board"), shared=True, size=_BOARD_BYTES, dtype=torch.uint8
+    )
     with ExitStack() as stack:
         links = []
         for other in [rank] if rank else range(1, size):
             up, down = (
                 stack.enter_context((folder / f"{way}-{other}").open(mode, buffering=0))
-                for way, mode in zip(("up", "down"), ("wb", "rb") if rank else ("rb", "wb"), strict=True)
+                for way, mode in zip(
+                    ("up", "down"), ("wb", "rb") if rank else ("rb", "wb"), strict=True
+                )
             )
             links.append((down, up) if rank else (up, down))
         group = Neighbours(rank, board[: row * (size + 1)].view(size + 1, row), links)
@@ -71,7 +77,9 @@ def gathered(rank: int, size: int, memory: Path, broadcast: Callable[[Path | Non
 
 def _meeting_place(memory: Path, size: int) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="raytrain-", dir=memory))
-    (folder / "board").write_bytes(bytes(_BOARD_BYTES))  # Written out: a full disk is then an error, not a crash later.
+    (folder / "board").write_bytes(
+        bytes(_BOARD_BYTES)
+    )  # Written out: a full disk is then an error, not a crash later.
     for other in range(1, size):
         os.mkfifo(folder / f"up-{other}")
         os.mkfifo(folder / f"down-{other}")

@@ -49,8 +49,14 @@ class _Trainer(DataParallelTrainer):
 
     def _create_default_callbacks(self) -> list[Any]:
         """Two of Ray's start an actor that we have no use for. Without a dashboard, one also stalls the end by 12 s."""
-        unused = (DatasetsCallback,) if get_dashboard_url() else (DatasetsCallback, PlacementGroupCleanerCallback)
-        return [each for each in super()._create_default_callbacks() if not isinstance(each, unused)]
+        unused = (
+            (DatasetsCallback,)
+            if get_dashboard_url()
+            else (DatasetsCallback, PlacementGroupCleanerCallback)
+        )
+        return [
+            each for each in super()._create_default_callbacks() if not isinstance(each, unused)
+        ]
 
     def fit(self) -> Any:
         try:
@@ -63,14 +69,18 @@ class _Trainer(DataParallelTrainer):
 
 
 class _SeeingPeers(Backend):
-    share_cuda_visible_devices = True  # NCCL links a machine's GPUs directly only if each worker sees them all.
+    share_cuda_visible_devices = (
+        True  # NCCL links a machine's GPUs directly only if each worker sees them all.
+    )
 
 
 class _Peers(BackendConfig):
     backend_cls = _SeeingPeers
 
 
-def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scratch: Place, reviews: int) -> T:
+def run_on_workers(
+    function: Callable[[Group, torch.device], T], plan: Plan, scratch: Place, reviews: int
+) -> T:
     """Returns the first worker's result. When a worker or its node dies, all start `function` again."""
 
     memory = neighbours.SHARED_MEMORY
@@ -79,7 +89,9 @@ def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scr
         try:
             with _joined(plan, reviews, memory) as (group, device):
                 return function(group, device)
-        except RaytrainError as error:  # As a value it is not retried, and reaches the user without a traceback.
+        except (
+            RaytrainError
+        ) as error:  # As a value it is not retried, and reaches the user without a traceback.
             return error
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
@@ -104,7 +116,9 @@ def run_on_workers(function: Callable[[Group, torch.device], T], plan: Plan, scr
             result: T | RaytrainError = trainer.fit().return_value
     except ray.train.TrainingFailedError as error:
         cause = str(error).strip().splitlines()[-1]
-        raise RaytrainError(f"the workers failed repeatedly; the same command resumes. Last: {cause}") from error
+        raise RaytrainError(
+            f"the workers failed repeatedly; the same command resumes. Last: {cause}"
+        ) from error
     if isinstance(result, RaytrainError):
         raise result
     return result
@@ -117,7 +131,10 @@ def _telling_of_waits(plan: Plan) -> AbstractContextManager[None]:
     def watch() -> None:
         nonlocal was_short
         have = ray.cluster_resources()
-        short = have.get("CPU", 0) < plan.workers * plan.cpus or have.get("GPU", 0) < plan.workers * plan.gpus
+        short = (
+            have.get("CPU", 0) < plan.workers * plan.cpus
+            or have.get("GPU", 0) < plan.workers * plan.gpus
+        )
         if short and not was_short:
             progress.say(
                 f"Waiting for nodes with room for {plan.workers} worker(s). "
@@ -149,7 +166,9 @@ def _joined(plan: Plan, reviews: int, memory: Path) -> Iterator[tuple[Group, tor
         os.environ.setdefault(variable, _interface(address))
     store = _store(rank, plan.workers, address)
     backend = "nccl" if plan.gpus else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=plan.workers, timeout=_TIMEOUT)
+    dist.init_process_group(
+        backend, store=store, rank=rank, world_size=plan.workers, timeout=_TIMEOUT
+    )
     try:
         yield Connected(device, context.get_local_world_size()), device
     finally:
@@ -161,13 +180,17 @@ def _store(rank: int, workers: int, address: str) -> dist.Store:
     if ip_address(address).is_loopback:
         path = None
         if rank == 0:
-            descriptor, path = tempfile.mkstemp(prefix="raytrain-")  # The last worker to leave removes it.
+            descriptor, path = tempfile.mkstemp(
+                prefix="raytrain-"
+            )  # The last worker to leave removes it.
             os.close(descriptor)
         return dist.FileStore(broadcast_from_rank_zero(path), workers)
     if rank == 0:
         listener = socket.create_server((address, 0))
         host, port = broadcast_from_rank_zero(listener.getsockname())
-        return dist.TCPStore(host, port, workers, True, _TIMEOUT, master_listen_fd=listener.detach())
+        return dist.TCPStore(
+            host, port, workers, True, _TIMEOUT, master_listen_fd=listener.detach()
+        )
     host, port = broadcast_from_rank_zero(None)
     return dist.TCPStore(host, port, workers, False, _TIMEOUT)
 
@@ -176,4 +199,8 @@ def _interface(address: str) -> str:
     """The network interface that Ray uses; torch would go by the host's name, which often points elsewhere."""
     import psutil
 
-    return next(str(name) for name, found in psutil.net_if_addrs().items() if address in [a.address for a in found])
+    return next(
+        str(name)
+        for name, found in psutil.net_if_addrs().items()
+        if address in [a.address for a in found]
+    )

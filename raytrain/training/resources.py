@@ -35,7 +35,9 @@ class Plan:
 
 
 def _room(nodes: list[Node], cpus: int, gpus: float) -> int:
-    return sum(n.count * min(n.cpus // cpus, n.gpus * int(1 / gpus) if gpus else n.cpus) for n in nodes)
+    return sum(
+        n.count * min(n.cpus // cpus, n.gpus * int(1 / gpus) if gpus else n.cpus) for n in nodes
+    )
 
 
 def use_threads(most: int, reviews: int) -> None:
@@ -76,14 +78,18 @@ def cluster_nodes() -> list[Node]:
     return max(up, possible, key=lambda nodes: sum(n.cpus * n.count for n in nodes))
 
 
-def plan(nodes: list[Node], workers: int, gpus_per_worker: float | None, cpus_per_worker: int | None) -> Plan:
+def plan(
+    nodes: list[Node], workers: int, gpus_per_worker: float | None, cpus_per_worker: int | None
+) -> Plan:
     """Left open, a worker gets a GPU if there are any, and as many cores as fit."""
     if workers < 1 or (cpus_per_worker is not None and cpus_per_worker < 1):
         raise RaytrainError("--workers and --cpus-per-worker must be at least 1")
     all_gpus = sum(node.gpus * node.count for node in nodes)
     gpus = float(all_gpus > 0) if gpus_per_worker is None else gpus_per_worker
     if not 0 <= gpus <= 1 or (workers > 1 and 0 < gpus < 1):
-        raise RaytrainError("a worker uses one GPU or none: give --gpus-per-worker 0 or 1, and a worker for each GPU")
+        raise RaytrainError(
+            "a worker uses one GPU or none: give --gpus-per-worker 0 or 1, and a worker for each GPU"
+        )
 
     room = partial(_room, nodes, gpus=gpus)
     if workers * gpus > all_gpus:
@@ -97,5 +103,9 @@ def plan(nodes: list[Node], workers: int, gpus_per_worker: float | None, cpus_pe
             f"{workers} worker(s) with {least} CPU(s) each were asked for, but there is room for {room(least)}; "
             "lower --workers, or use a larger cluster with --address"
         )
-    most = min(max(node.cpus for node in nodes), 4 if gpus else 16)  # More threads than this gain nothing.
-    return Plan(workers, cpus_per_worker or max(c for c in range(1, most + 1) if room(c) >= workers), gpus)
+    most = min(
+        max(node.cpus for node in nodes), 4 if gpus else 16
+    )  # More threads than this gain nothing.
+    return Plan(
+        workers, cpus_per_worker or max(c for c in range(1, most + 1) if room(c) >= workers), gpus
+    )

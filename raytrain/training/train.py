@@ -63,9 +63,20 @@ def train(
     `settings` override `config` (a YAML file or a mapping), which overrides the preset. An interrupted call resumes
     when it is repeated. One worker with no cluster named trains in this process, without Ray.
     """
-    given = dict(config or {}) if config is None or isinstance(config, Mapping) else read_yaml(Place.of(config))
+    given = (
+        dict(config or {})
+        if config is None or isinstance(config, Mapping)
+        else read_yaml(Place.of(config))
+    )
     chosen = configure(model, preset, given | dict(settings or {}))
-    job = Job(model, preset or "default", chosen, Data.open(data, all_rows=all_rows), seed, checkpoint_seconds)
+    job = Job(
+        model,
+        preset or "default",
+        chosen,
+        Data.open(data, all_rows=all_rows),
+        seed,
+        checkpoint_seconds,
+    )
     require_trainable(model, job.data, workers)
     run, on_cluster = Place.of(out), cluster.named(address)
     protect(run, data, config)
@@ -77,7 +88,9 @@ def train(
         else:
             job.need.require(workers, nodes)
         draft = stack.enter_context(drafting(run, "run", overwrite=overwrite, job=job.fingerprint))
-        progress.say(f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)")
+        progress.say(
+            f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)"
+        )
         if model_class(model).lists[:1] == WORDS and not job.data.manifest["n_words"]:
             progress.say("The data has no review text, so only the ratings are read")
         with relay.display("Epoch", chosen.epochs) as listen:
@@ -86,10 +99,14 @@ def train(
                     run_on_ray(job, draft, plan, listen)
             else:
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
-                resources.use_threads(cpus_per_worker or torch.get_num_threads(), job.data.total("reviews"))
+                resources.use_threads(
+                    cpus_per_worker or torch.get_num_threads(), job.data.total("reviews")
+                )
                 job.run(draft, Group(), torch.device("cuda" if plan.gpus else "cpu"), listen)
     manifest = read_manifest(run, "run")
-    return Trained(str(run), **{key: manifest[key] for key in Trained.__annotations__ if key != "run"})
+    return Trained(
+        str(run), **{key: manifest[key] for key in Trained.__annotations__ if key != "run"}
+    )
 
 
 def run_on_ray(job: Job, draft: Draft, plan: resources.Plan, listen: Listener) -> None:

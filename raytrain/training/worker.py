@@ -69,7 +69,11 @@ class Worker:
 
     def write(self, folder: Place, weights: Weights) -> dict[str, int]:
         """Store every worker's weights. Returns the checksums of all the files."""
-        own = self.together(f"write {folder}", lambda: write_weights(folder, weights, self.users, shared=self.leads))
+        own = self.together(
+            f"write {folder}", lambda: write_weights(folder, weights, self.users, shared=self.leads)
+        )
         names = [SHARED, *map(bucket_file, range(len(self.data.buckets)))]
-        checksums = self.group.sum(torch.tensor([own.get(name, 0) for name in names], device=self.device))
+        checksums = self.group.sum(
+            torch.tensor([own.get(name, 0) for name in names], device=self.device)
+        )
         return dict(zip(names, checksums.tolist(), strict=True))

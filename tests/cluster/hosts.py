@@ -86,12 +86,20 @@ class Host:
         self.name, self.address, self.root, self.key = name, ADDRESSES[name], root, key
         (root / "tmp").mkdir(parents=True)
         self._install_dependencies(root / "home" / "raytrain-env")
-        (root / "home" / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask a cloud where it runs.
-        (root / "hosts").write_text("127.0.0.1 localhost\n" + "".join(f"{a} {n}\n" for n, a in ADDRESSES.items()))
-        (root / "passwd").write_text(f"root:x:0:0::{HOME}:/bin/bash\nsshd:x:100:65534::/run/sshd:/bin/false\n")
+        (root / "home" / "ray_bootstrap_config.yaml").write_text(
+            "{}"
+        )  # Or Ray would ask a cloud where it runs.
+        (root / "hosts").write_text(
+            "127.0.0.1 localhost\n" + "".join(f"{a} {n}\n" for n, a in ADDRESSES.items())
+        )
+        (root / "passwd").write_text(
+            f"root:x:0:0::{HOME}:/bin/bash\nsshd:x:100:65534::/run/sshd:/bin/false\n"
+        )
         shutil.copy(key, root / "key")
         shutil.copy(f"{key}.pub", root / "key.pub")
-        variables = _HOST_VARIABLES | {"PIP_FIND_LINKS": f"{os.environ['RAYTRAIN_CLUSTER_TOOLS']}/wheels"}
+        variables = _HOST_VARIABLES | {
+            "PIP_FIND_LINKS": f"{os.environ['RAYTRAIN_CLUSTER_TOOLS']}/wheels"
+        }
         settings = " ".join(json.dumps(f"{name}={value}") for name, value in variables.items())
         (root / "sshd_config").write_text(_SSHD.format(address=self.address, variables=settings))
         self.boot()
@@ -107,10 +115,14 @@ class Host:
             (folder / "bin" / name).chmod(0o755)
 
     def boot(self):
-        script = _BOOT.format(name=self.name, root=self.root, address=self.address, sshd=shutil.which("sshd"))
+        script = _BOOT.format(
+            name=self.name, root=self.root, address=self.address, sshd=shutil.which("sshd")
+        )
         unshare = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
         with (self.root / "sshd.log").open("a") as log:
-            self.process = subprocess.Popen([*unshare, "bash", "-ec", script], stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                [*unshare, "bash", "-ec", script], stdout=log, stderr=log
+            )
         self.init = breaking.wait_until(psutil.Process(self.process.pid).children, self.process)[0]
         ip(f"link add {self.name} type veth peer name eth0 netns {self.init.pid}")
         ip(f"link set {self.name} master hosts up")
@@ -125,9 +137,18 @@ class Host:
             self.process.wait()
 
     def start(self, *command, variables=S3_VARIABLES):
-        line = shlex.join(["env", *(f"{name}={value}" for name, value in variables.items()), *command])
-        options = ["-F/dev/null", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-oLogLevel=ERROR"]
-        return breaking.start("ssh", *options, "-i", self.key, self.address, f"PATH=~/raytrain-env/bin:$PATH {line}")
+        line = shlex.join(
+            ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
+        )
+        options = [
+            "-F/dev/null",
+            "-oStrictHostKeyChecking=no",
+            "-oUserKnownHostsFile=/dev/null",
+            "-oLogLevel=ERROR",
+        ]
+        return breaking.start(
+            "ssh", *options, "-i", self.key, self.address, f"PATH=~/raytrain-env/bin:$PATH {line}"
+        )
 
     def run(self, *command, status=0, **options):
         return finish(self.start(*command, **options), status)
@@ -154,14 +175,25 @@ class Storage:
 
     def __init__(self, folder):
         self.reachable(True)
-        keys = {"accessKey": S3_VARIABLES["AWS_ACCESS_KEY_ID"], "secretKey": S3_VARIABLES["AWS_SECRET_ACCESS_KEY"]}
-        identity = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+        keys = {
+            "accessKey": S3_VARIABLES["AWS_ACCESS_KEY_ID"],
+            "secretKey": S3_VARIABLES["AWS_SECRET_ACCESS_KEY"],
+        }
+        identity = {
+            "name": "tester",
+            "credentials": [keys],
+            "actions": ["Admin", "Read", "Write", "List"],
+        }
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        options = (
-            "-ip=127.0.0.1 -ip.bind=0.0.0.0 -dir=. -s3 -s3.config=s3.json -master.volumeSizeLimitMB=100 -volume.max=50"
-        )
+        options = "-ip=127.0.0.1 -ip.bind=0.0.0.0 -dir=. -s3 -s3.config=s3.json -master.volumeSizeLimitMB=100 -volume.max=50"
         with (folder / "log").open("w") as log:
-            command = ["weed", "server", *options.split(), "-master.telemetry=false", "-volume.minFreeSpace=0"]
+            command = [
+                "weed",
+                "server",
+                *options.split(),
+                "-master.telemetry=false",
+                "-volume.minFreeSpace=0",
+            ]
             self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         breaking.wait_until(self._make_bucket, self.process, pause=1)
 
@@ -169,7 +201,9 @@ class Storage:
     def _make_bucket():
         with suppress(OSError):
             s3 = fs.S3FileSystem(
-                endpoint_override=S3_VARIABLES["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
+                endpoint_override=S3_VARIABLES["AWS_ENDPOINT_URL"],
+                region="us-east-1",
+                allow_bucket_creation=True,
             )
             s3.create_dir("bucket/ready")
             return True

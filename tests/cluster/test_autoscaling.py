@@ -22,7 +22,9 @@ CONFIG = {
     "auth": {},
     "file_mounts": {},
     "cluster_synced_files": [],
-    **{f"{kind}_commands": [] for kind in ("initialization", "setup", "head_setup", "worker_setup")},
+    **{
+        f"{kind}_commands": [] for kind in ("initialization", "setup", "head_setup", "worker_setup")
+    },
     **{f"{kind}_start_ray_commands": [] for kind in ("head", "worker")},
     # Its nodes are processes of this machine.
     "provider": {
@@ -37,7 +39,11 @@ CONFIG = {
     "head_node_type": "ray.head.default",
     "available_node_types": {
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-        "cpu": {"resources": {"CPU": 1, "object_store_memory": 2**28}, "node_config": {}, "max_workers": 2},
+        "cpu": {
+            "resources": {"CPU": 1, "object_store_memory": 2**28},
+            "node_config": {},
+            "max_workers": 2,
+        },
     },
 }
 START = f"""
@@ -60,9 +66,19 @@ def run():
             try:
                 breaking.wait_until(Path(folder, "started").exists, head)
                 (inside,) = psutil.Process(head.pid).children()
-                enter = [*environment, "nsenter", f"--target={inside.pid}", "--pid", "--mount", "--wd"]
+                enter = [
+                    *environment,
+                    "nsenter",
+                    f"--target={inside.pid}",
+                    "--pid",
+                    "--mount",
+                    "--wd",
+                ]
                 yield lambda *arguments, status=0: finish(
-                    breaking.start(*enter, *breaking.RAYTRAIN, *map(str, arguments), "--address=auto"), status
+                    breaking.start(
+                        *enter, *breaking.RAYTRAIN, *map(str, arguments), "--address=auto"
+                    ),
+                    status,
                 )
                 inside.kill()
                 head.wait()
@@ -71,14 +87,22 @@ def run():
 
 
 def test_a_local_path_is_refused_before_any_worker_is_up(run, tmp_path):
-    output = run("prepare", synthetic.write(tmp_path / "films.jsonl", 1_000), "--out", tmp_path / "data", status=2)
+    output = run(
+        "prepare",
+        synthetic.write(tmp_path / "films.jsonl", 1_000),
+        "--out",
+        tmp_path / "data",
+        status=2,
+    )
     assert "will not be visible on the nodes that the cluster starts" in output
     assert [path.name for path in tmp_path.iterdir()] == ["films.jsonl"]
 
 
 def test_commands_plan_for_the_nodes_that_can_be_started(run, tmp_path):
     with breaking.moto_bucket("autoscaling") as bucket:
-        (bucket / "films.jsonl").write_bytes(synthetic.write(tmp_path / "films.jsonl", 3_000).read_bytes())
+        (bucket / "films.jsonl").write_bytes(
+            synthetic.write(tmp_path / "films.jsonl", 3_000).read_bytes()
+        )
         run("prepare", bucket / "films.jsonl", "--buckets=3", "--out", bucket / "data")
         train = "train", "bias", bucket / "data", "--out", bucket / "run"
         assert "there is room for 2" in run(*train, "--workers=3", status=2)

@@ -39,7 +39,9 @@ def site(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in S3_VARIABLES.items():
             patch.setenv(name, value)
-        patch.setenv("RAY_TMPDIR", str(folder))  # Where `ray up` remembers which hosts it has started.
+        patch.setenv(
+            "RAY_TMPDIR", str(folder)
+        )  # Where `ray up` remembers which hosts it has started.
         patch.chdir(ROOT)
         hosts.make_network()
         storage = hosts.Storage(tmp_path_factory.mktemp("s3"))
@@ -47,7 +49,9 @@ def site(tmp_path_factory):
         try:
             finish(breaking.start(RAY, "up", "--yes", "--no-config-cache", file))
             wait_for_nodes(head, 3)
-            yield SimpleNamespace(file=file, head=head, workers=workers, hosts=everyone, storage=storage)
+            yield SimpleNamespace(
+                file=file, head=head, workers=workers, hosts=everyone, storage=storage
+            )
         finally:
             for host in everyone:
                 host.power_off()
@@ -64,7 +68,9 @@ def dumps(site, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dumps")
     films, books = BUCKET / "films.jsonl", BUCKET / "books.jsonl.gz"
     films.write_bytes(synthetic.write(folder / "films", 6_000).read_bytes())
-    books.write_bytes(gzip.compress(synthetic.write(folder / "books", 3_000, domain="books").read_bytes()))
+    books.write_bytes(
+        gzip.compress(synthetic.write(folder / "books", 3_000, domain="books").read_bytes())
+    )
     return films, books
 
 
@@ -72,7 +78,13 @@ def dumps(site, tmp_path_factory):
 def data(site, dumps):
     options = [f"--{key}={value}" for key, value in breaking.PREPARATION.items()]
     site.head.run(
-        "raytrain", "prepare", str(dumps[0]), f"--auxiliary={dumps[1]}", f"--out={DATA}", *options, "--address=auto"
+        "raytrain",
+        "prepare",
+        str(dumps[0]),
+        f"--auxiliary={dumps[1]}",
+        f"--out={DATA}",
+        *options,
+        "--address=auto",
     )
     return DATA
 
@@ -80,11 +92,16 @@ def data(site, dumps):
 @pytest.fixture(scope="module")
 def undisturbed(data, tmp_path_factory):
     """By one worker, with no Ray."""
-    return {model: breaking.train(model, data, tmp_path_factory.mktemp("runs") / model).run for model in MODELS}
+    return {
+        model: breaking.train(model, data, tmp_path_factory.mktemp("runs") / model).run
+        for model in MODELS
+    }
 
 
 def start_training(site, model, run, workers):
-    return site.head.start("raytrain", *train_arguments(model, DATA, run, f"--workers={workers}", "--address=auto"))
+    return site.head.start(
+        "raytrain", *train_arguments(model, DATA, run, f"--workers={workers}", "--address=auto")
+    )
 
 
 def freeze(site, run, command):
@@ -117,8 +134,12 @@ def test_a_wrong_token_is_one_message(site, data):
 
 
 def test_a_path_that_other_nodes_cannot_see_is_refused(site, data):
-    output = site.head.run("raytrain", "train", "bias", str(data), "--out=run", "--address=auto", status=2)
-    assert re.fullmatch(r"Error: /mnt/home/run is not visible on .*; use an s3:// address.*\n", output)
+    output = site.head.run(
+        "raytrain", "train", "bias", str(data), "--out=run", "--address=auto", status=2
+    )
+    assert re.fullmatch(
+        r"Error: /mnt/home/run is not visible on .*; use an s3:// address.*\n", output
+    )
     assert not list((site.head.root / "home").glob("*run*"))
 
 
@@ -172,9 +193,7 @@ def test_a_submitted_job_sweeps_and_recommends(site, data):
     sweep, lists = BUCKET / "sweep", BUCKET / "lists.parquet"
     spec = {"models": MODELS, "settings": {"epochs": 3}, "seeds": [0, 1]}
     (BUCKET / "sweep.yaml").write_json(spec)
-    commands = (
-        f"raytrain tune {BUCKET}/sweep.yaml {data} --out {sweep} && raytrain recommend {sweep}/best --all --out {lists}"
-    )
+    commands = f"raytrain tune {BUCKET}/sweep.yaml {data} --out {sweep} && raytrain recommend {sweep}/best --all --out {lists}"
     environment = f"--runtime-env-json={json.dumps({'env_vars': S3_VARIABLES})}"
     site.head.run("ray", "job", "submit", environment, "--", "bash", "-c", commands, variables={})
     assert (sweep / "trials.parquet").read_parquet()["status"].to_pylist() == ["finished"] * 4
@@ -187,7 +206,9 @@ def test_a_sweep_of_trials_that_span_nodes(site, data):
     (BUCKET / "spanning.yaml").write_json(
         {"models": ["rb-jtf"], "settings": {"epochs": 3}, "resources": {"workers": 2}}
     )
-    site.head.run("raytrain", "tune", f"{BUCKET}/spanning.yaml", str(data), f"--out={sweep}", "--address=auto")
+    site.head.run(
+        "raytrain", "tune", f"{BUCKET}/spanning.yaml", str(data), f"--out={sweep}", "--address=auto"
+    )
     assert (sweep / "best" / "manifest.json").read_json()["workers"] == 2
 
 

@@ -36,12 +36,16 @@ def test_columns_by_name_or_position(write, rows):
 
 
 def test_text_keeps_its_line_breaks_quotes_and_script(write, rows):
-    path = write('user,item,rating,text\na,b,1,"x,\n\n""y""<br />"\nc,d,2,很好\ne,f,3,\ng,h,4,a 5" screen\n')
+    path = write(
+        'user,item,rating,text\na,b,1,"x,\n\n""y""<br />"\nc,d,2,很好\ne,f,3,\ng,h,4,a 5" screen\n'
+    )
     assert rows(path, "text") == [('x,\n\n"y"<br />',), ("很好",), (None,), ('a 5" screen',)]
 
 
 def test_a_broken_row_takes_no_other_with_it(write, read):
-    path = write('user,item,rating,text\na,i,1,"two\nlines"\nb,i,2,"open\nc,i,3,ok\nd,i\ne,i,5,"fine"\nf,i,1,x,y\n')
+    path = write(
+        'user,item,rating,text\na,i,1,"two\nlines"\nb,i,2,"open\nc,i,3,ok\nd,i\ne,i,5,"fine"\nf,i,1,x,y\n'
+    )
     batch = read(path)
     assert batch.reviews["user"].to_pylist() == ["a", "c", "e"]
     assert [tuple(row.values())[1:] for row in batch.skipped.to_pylist()] == [
@@ -58,7 +62,9 @@ def test_quotes_in_amazons_tsv_are_plain_characters(write, rows):
 
 
 def test_unbalanced_quotes_in_another_tsv_join_no_rows(write, rows):
-    path = write('user\titem\trating\ttext\na\ti\t1\t"open\nb\ti\t2\tfits 12"\nc\ti\t3\t"two\nlines"\n')
+    path = write(
+        'user\titem\trating\ttext\na\ti\t1\t"open\nb\ti\t2\tfits 12"\nc\ti\t3\t"two\nlines"\n'
+    )
     assert rows(path, "text") == [('"open',), ('fits 12"',), ("two\nlines",)]
 
 
@@ -81,11 +87,18 @@ def test_an_order_that_cannot_be_told_is_asked_for(write, rows):
     path = write("196\t242\t3\t881250949\n186\t302\t4\t891717742\n")
     with pytest.raises(RaytrainError, match=r"no header.*--column user=1 --column item=2"):
         rows(path)
-    assert rows(path, "user item rating time", columns=["user=2"])[0] == ("242", "196", 3.0, 881250949000)
+    assert rows(path, "user item rating time", columns=["user=2"])[0] == (
+        "242",
+        "196",
+        3.0,
+        881250949000,
+    )
 
 
 def test_aspects_as_pandas_writes_them(write, rows):
-    path = write("user,item,rating,aspects\nu,i,1,\"[{'aspect': 'fit', 'sentiment': -1.0}]\"\nv,i,1,\n")
+    path = write(
+        "user,item,rating,aspects\nu,i,1,\"[{'aspect': 'fit', 'sentiment': -1.0}]\"\nv,i,1,\n"
+    )
     assert rows(path, "aspects") == [([{"aspect": "fit", "sentiment": -1.0}],), (None,)]
 
 
@@ -122,4 +135,6 @@ def test_malformed_options(options, message):
 
 
 def test_a_column_named_like_a_pattern(write, rows):
-    assert rows(write("^who$,item,*\nu,i,3\n"), columns=["user=^who$", "rating=*"]) == [("u", "i", 3.0)]
+    assert rows(write("^who$,item,*\nu,i,3\n"), columns=["user=^who$", "rating=*"]) == [
+        ("u", "i", 3.0)
+    ]

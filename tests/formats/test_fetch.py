@@ -51,7 +51,10 @@ def server(tmp_path, monkeypatch):
     ("name", "path"),
     [
         (NAME, "/public_datasets/data/amazon_2023/raw/review_categories/Video_Games.jsonl.gz"),
-        ("amazon2018/all_beauty_5", "/public_datasets/data/amazon_v2/categoryFilesSmall/All_Beauty_5.json.gz"),
+        (
+            "amazon2018/all_beauty_5",
+            "/public_datasets/data/amazon_v2/categoryFilesSmall/All_Beauty_5.json.gz",
+        ),
         ("amazon2014/Books", "/data/amazon/productGraph/categoryFiles/reviews_Books.json.gz"),
     ],
 )
@@ -64,7 +67,12 @@ def test_a_dump_is_downloaded_once(server, name, path):
 def test_a_dropped_connection_is_resumed(server):
     server.script = [slice(1000), 503, slice(500)]
     assert fetch(NAME).read_bytes() == DUMP
-    assert [asked for _, asked in server.requests] == [None, "bytes=1000-", "bytes=1000-", "bytes=1500-"]
+    assert [asked for _, asked in server.requests] == [
+        None,
+        "bytes=1000-",
+        "bytes=1000-",
+        "bytes=1500-",
+    ]
 
 
 @pytest.mark.parametrize("has_changed", [False, True])
@@ -79,7 +87,9 @@ def test_a_later_call_resumes_unless_the_file_has_changed(server, tmp_path, has_
     assert server.requests[-1][1] == "bytes=1000-"
 
 
-@pytest.mark.parametrize("content", [b"<html>Sign in</html>", DUMP[:-10], b""], ids=["page", "cut", "empty"])
+@pytest.mark.parametrize(
+    "content", [b"<html>Sign in</html>", DUMP[:-10], b""], ids=["page", "cut", "empty"]
+)
 def test_a_bad_download_is_not_cached(server, content):
     server.content = content
     with pytest.raises(RaytrainError, match="not a whole gzip file"):

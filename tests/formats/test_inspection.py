@@ -9,7 +9,9 @@ from raytrain.formats import check_skipped, inspect, inspection, read_reviews, s
 
 
 def table(sound, extra=""):
-    lines = "".join(f"u{row % 10},i{row % 7},{1 + row % 5},{1400000000 + row}\n" for row in range(sound))
+    lines = "".join(
+        f"u{row % 10},i{row % 7},{1 + row % 5},{1400000000 + row}\n" for row in range(sound)
+    )
     return "user,item,Score,time\n" + lines + extra
 
 
@@ -19,7 +21,9 @@ def table(sound, extra=""):
 def test_few_broken_rows_pass_and_many_stop(write, read, sound, broken, stops):
     path = write(table(sound, "x,y\n" * broken))
     if stops:
-        with pytest.raises(RaytrainError, match=f"{broken} of {sound + broken} rows.*2 fields.*line {sound + 2}"):
+        with pytest.raises(
+            RaytrainError, match=f"{broken} of {sound + broken} rows.*2 fields.*line {sound + 2}"
+        ):
             check_skipped("file", sound, read(path).skipped)
     else:
         check_skipped("file", sound, read(path).skipped)
@@ -47,10 +51,20 @@ def test_inspect_reports_what_prepare_would_read(write):
     path = write(table(100, "stray,i0,0,\nu0,i0,five,\n"))
     found = inspect([path])
     report = json.loads(json.dumps(found.to_dict()))
-    assert [report[key] for key in ("format", "reviews", "users", "items", "skipped")] == ["CSV", 100, 10, 7, 2]
+    assert [report[key] for key in ("format", "reviews", "users", "items", "skipped")] == [
+        "CSV",
+        100,
+        10,
+        7,
+        2,
+    ]
     assert report["ratings"] == dict.fromkeys("12345", 20)
     assert (report["first_date"], report["with_text"], report["problems"]) == ("2014-05-13", 0, [])
-    for part in ("rating=Score", "1: the rating is not a number (line 103", "1: a rating of 0 among 1-5 stars"):
+    for part in (
+        "rating=Score",
+        "1: the rating is not a number (line 103",
+        "1: a rating of 0 among 1-5 stars",
+    ):
         assert part in str(found)
     assert len(read_reviews([path])) == 100
 
@@ -73,5 +87,9 @@ def test_many_ids_are_estimated_and_many_ratings_binned(monkeypatch):
     rows = np.arange(50_000)
     half = pa.table({"user": rows, "item": rows % 100, "rating": rows / 500})
     found = inspect([half, half])
-    assert (found.users, found.items, found.ids_are_estimated) == (pytest.approx(50_000, rel=0.06), 100, True)
+    assert (found.users, found.items, found.ids_are_estimated) == (
+        pytest.approx(50_000, rel=0.06),
+        100,
+        True,
+    )
     assert (len(found.ratings), sum(found.ratings.values())) == (10, 100_000)

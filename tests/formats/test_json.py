@@ -24,8 +24,23 @@ def test_ids_stay_as_written_and_whole_numbers_become_text(write, read, beside):
 
 
 def test_2023_takes_the_parent_product_and_the_body(write, rows):
-    record = {"rating": 5.0, "title": "T", "text": "a<br />b &amp; c", "images": [{"url": {"large": "x"}}]}
-    path = write([{**record, "asin": "variant", "parent_asin": "parent", "user_id": "u", "timestamp": 1588687728923}])
+    record = {
+        "rating": 5.0,
+        "title": "T",
+        "text": "a<br />b &amp; c",
+        "images": [{"url": {"large": "x"}}],
+    }
+    path = write(
+        [
+            {
+                **record,
+                "asin": "variant",
+                "parent_asin": "parent",
+                "user_id": "u",
+                "timestamp": 1588687728923,
+            }
+        ]
+    )
     assert rows(path, "item text time") == [("parent", "a<br />b &amp; c", 1588687728923)]
     assert rows(path, "item", columns=["item=asin"]) == [("variant",)]
 
@@ -40,10 +55,15 @@ def test_fields_that_first_appear_late_are_read(write, rows):
 def test_broken_lines_are_skipped_with_their_place_and_reason(write, read):
     text = lines(3000)
     text[10], text[700], text[701] = '{"reviewerID": "u", "as\n', "[1, 2]\n", "  \n"
-    text[2500], text[2999] = json.dumps(review(overall="five")) + "\n", json.dumps(review(asin=None)) + "\n"
+    text[2500], text[2999] = (
+        json.dumps(review(overall="five")) + "\n",
+        json.dumps(review(asin=None)) + "\n",
+    )
     path = write("".join(text))
     batch = read(path)
-    assert batch.reviews["user"].to_pylist() == [f"u{n}" for n in range(2999) if n not in (10, 700, 701, 2500)]
+    assert batch.reviews["user"].to_pylist() == [
+        f"u{n}" for n in range(2999) if n not in (10, 700, 701, 2500)
+    ]
     assert [(row["place"], row["reason"]) for row in batch.skipped.to_pylist()] == [
         ("line 11", "not valid JSON"),
         ("line 701", "not a JSON object"),
@@ -51,7 +71,9 @@ def test_broken_lines_are_skipped_with_their_place_and_reason(write, read):
         ("line 3000", "no item"),
     ]
     for row in read(path, piece_bytes=30_000).skipped.to_pylist()[1:]:
-        assert path.read_text()[int(row["place"].removeprefix("byte ")) :].startswith(row["content"] + "\n")
+        assert path.read_text()[int(row["place"].removeprefix("byte ")) :].startswith(
+            row["content"] + "\n"
+        )
 
 
 def test_a_byte_order_mark_crlf_and_undecodable_text(write, read):
@@ -74,14 +96,23 @@ def test_python_literals_are_parsed_and_never_run(write, read, tmp_path):
 
 @pytest.mark.parametrize("quote", ['"', "'"])
 def test_deep_nesting_is_skipped(write, read, quote):
-    deep = '{"reviewerID": "u", "asin": "i", "overall": 1, "x": ' + "[" * 100_000 + "]" * 100_000 + "}\n"
+    deep = (
+        '{"reviewerID": "u", "asin": "i", "overall": 1, "x": '
+        + "[" * 100_000
+        + "]" * 100_000
+        + "}\n"
+    )
     batch = read(write("".join([*lines(5), deep]).replace('"', quote)))
     assert (len(batch.reviews), batch.skipped["place"].to_pylist()) == (5, ["line 6"])
 
 
-@pytest.mark.parametrize(("before", "piece_bytes"), [(0, 1 << 25), (6000, 1 << 25), (6000, 1 << 19)])
+@pytest.mark.parametrize(
+    ("before", "piece_bytes"), [(0, 1 << 25), (6000, 1 << 25), (6000, 1 << 19)]
+)
 def test_a_line_past_the_limit_is_refused(write, read, before, piece_bytes):
-    path = write("".join(lines(before)) + json.dumps(review(reviewText="x" * 2 * RECORD_LIMIT)) + "\n")
+    path = write(
+        "".join(lines(before)) + json.dumps(review(reviewText="x" * 2 * RECORD_LIMIT)) + "\n"
+    )
     with pytest.raises(RaytrainError, match="longer than the limit of 2 MiB"):
         read(path, piece_bytes=piece_bytes)
 
@@ -96,7 +127,12 @@ def test_aspects(write, read):
     good = [{"aspect": 'the "case"', "sentiment": -1}, {"aspect": "écran", "sentiment": 0.5}]
     given = [good, [], None, [["price", 1]], "cheap", [{"aspect": "price"}]]
     batch = read(write([review(aspects=aspects) for aspects in given]))
-    assert batch.reviews["aspects"].to_pylist() == [good, [], None, [{"aspect": "price", "sentiment": 1}]]
+    assert batch.reviews["aspects"].to_pylist() == [
+        good,
+        [],
+        None,
+        [{"aspect": "price", "sentiment": 1}],
+    ]
     assert batch.skipped["place"].to_pylist() == ["line 5", "line 6"]
 
 

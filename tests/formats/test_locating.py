@@ -44,7 +44,9 @@ PACKERS = {
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
     "tar": lambda data: tar({"./README": b"Hello", "./reviews.csv": data}),
     "tgz": lambda data: gzip.compress(tar({"reviews.csv": data})),
-    "zip": lambda data: zipped({"reviews.csv.gz": gzip.compress(data), "database.sqlite": b"SQLite" + bytes(99)}),
+    "zip": lambda data: zipped(
+        {"reviews.csv.gz": gzip.compress(data), "database.sqlite": b"SQLite" + bytes(99)}
+    ),
 }
 
 
@@ -60,7 +62,9 @@ def test_packed_files_are_streams_and_must_be_whole(write, rows, pack):
 
 def test_a_long_stream_counts_its_lines_and_notices_a_late_cut(write, read):
     line = b"u,i,3," + b"x" * 993 + b"\n"
-    packed = gzip.compress(b"user,item,rating,text\n" + line * 5000 + b"broken\n" + line, compresslevel=1)
+    packed = gzip.compress(
+        b"user,item,rating,text\n" + line * 5000 + b"broken\n" + line, compresslevel=1
+    )
     batch = read(write(packed), piece_bytes=1 << 20)
     assert (len(batch.reviews), batch.skipped["place"].to_pylist()) == (5001, ["line 5002"])
     [source] = open_sources([write(packed[:-100])])
@@ -77,7 +81,10 @@ def test_folders_and_globs(write, rows, tmp_path, capsys):
     assert rows(tmp_path / "in", "user") == everything
     assert "meta.json is item metadata" in capsys.readouterr().err
     assert rows(f"{tmp_path}/in/**/*.csv", "user") == everything
-    assert rows([f"{tmp_path}/i?/*.csv", tmp_path / "in/a.csv", tmp_path / "in/sub [1]/c.csv"], "user") == everything
+    assert (
+        rows([f"{tmp_path}/i?/*.csv", tmp_path / "in/a.csv", tmp_path / "in/sub [1]/c.csv"], "user")
+        == everything
+    )
 
 
 def test_inputs_that_are_not_there(write, tmp_path):
@@ -95,7 +102,9 @@ def test_inputs_that_are_not_there(write, tmp_path):
 
 
 def test_where_selects_by_a_column_and_counts_apart_from_broken_rows(write, read):
-    path = write("user,item,rating,Product Category\na,i,0.0,Toys\nb,i,2,toys\nc,i,bad,Books\nd,i,4,Games\ne,i\n")
+    path = write(
+        "user,item,rating,Product Category\na,i,0.0,Toys\nb,i,2,toys\nc,i,bad,Books\nd,i,4,Games\ne,i\n"
+    )
 
     def select(*where):
         batch = read(path, where=where)
@@ -120,9 +129,16 @@ def yelp(as_lists=False):
         for n, names in enumerate(categories)
     ]
     reviews = [{"user_id": "u", "business_id": f"-b{number}", "stars": 3} for number in range(3)]
-    files = {"business": businesses, "checkin": [{"business_id": "-b0"}], "review": reviews, "tip": reviews}
+    files = {
+        "business": businesses,
+        "checkin": [{"business_id": "-b0"}],
+        "review": reviews,
+        "tip": reviews,
+    }
     return {
-        f"yelp_academic_dataset_{name}.json": "".join(json.dumps(record) + "\n" for record in records).encode()
+        f"yelp_academic_dataset_{name}.json": "".join(
+            json.dumps(record) + "\n" for record in records
+        ).encode()
         for name, records in files.items()
     }
 
@@ -134,7 +150,9 @@ def test_yelps_download_is_read_as_it_comes(write, rows, tmp_path, form):
         path = [write(content, f"yelp/{name}") for name, content in yelp().items()][0].parent  # noqa: RUF015
     else:
         in_zip = {"__MACOSX/._yelp_dataset.tar": b"", "Yelp JSON/yelp_dataset.tar": compressed_tar}
-        path = write({"tar": compressed_tar, "zip": zipped(yelp()), "tar in zip": zipped(in_zip)}[form])
+        path = write(
+            {"tar": compressed_tar, "zip": zipped(yelp()), "tar in zip": zipped(in_zip)}[form]
+        )
     assert len(rows(path)) == 3
     assert rows(path, "item", where=["category=Restaurants"]) == [("-b0",)]
 

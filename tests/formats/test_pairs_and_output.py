@@ -22,7 +22,10 @@ from raytrain.formats import check_output, read_pairs, write_table
     ids=range(6),
 )
 def test_pairs_keep_their_order_and_repeats(write, content):
-    assert read_pairs(write(content)).to_pydict() == {"user": ["7", "8", "7"], "item": ["007", "NA", "007"]}
+    assert read_pairs(write(content)).to_pydict() == {
+        "user": ["7", "8", "7"],
+        "item": ["007", "NA", "007"],
+    }
 
 
 def test_pairs_without_a_header(write):
@@ -30,7 +33,9 @@ def test_pairs_without_a_header(write):
     assert read_pairs(write("nobody,B1\n7,B2\n8,B3\n"))["user"].to_pylist() == ["nobody", "7", "8"]
     assert read_pairs(write("u,i\n"), {"user": "2"}).to_pylist() == [{"user": "i", "item": "u"}]
     assert read_pairs(write("B00005N7P0,AH2IFH762VY5U\n"))["user"].to_pylist() == ["AH2IFH762VY5U"]
-    assert read_pairs(pd.DataFrame([(7, "i")]), ["user=0", "item=1"]).to_pylist() == [{"user": "7", "item": "i"}]
+    assert read_pairs(pd.DataFrame([(7, "i")]), ["user=0", "item=1"]).to_pylist() == [
+        {"user": "7", "item": "i"}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +54,21 @@ def test_no_pair_is_dropped_or_made_up(write, content, message):
 
 
 def test_no_cell_runs_as_a_formula_and_ids_read_back(tmp_path):
-    ids = ["-abc", "=1+1", "+1", "@x", "\t=1", " =1", "'-abc", "''=x", "'plain", "007", '"', 'a,"b"\n', "null"]
+    ids = [
+        "-abc",
+        "=1+1",
+        "+1",
+        "@x",
+        "\t=1",
+        " =1",
+        "'-abc",
+        "''=x",
+        "'plain",
+        "007",
+        '"',
+        'a,"b"\n',
+        "null",
+    ]
     table = pa.table({"user": ids, "item": ids, "=score": [-1.5] * len(ids)})
     for name in ("out.csv", "out.PARQUET"):
         assert write_table(iter([table.slice(0, 3), table.slice(3)]), tmp_path / name) == len(ids)

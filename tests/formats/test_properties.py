@@ -17,7 +17,15 @@ from raytrain.errors import RaytrainError
 from raytrain.formats import inspect, read_pairs, write_table
 from raytrain.formats.delimited import Delimited
 
-AWKWARD = [*'"""\'\',,;|\t\n\n \\/{}[]:=-+@uxé很😀\x07\u2028', "\r\n", "True", "None", "word", '","', "u1,i,3,"]
+AWKWARD = [
+    *'"""\'\',,;|\t\n\n \\/{}[]:=-+@uxé很😀\x07\u2028',
+    "\r\n",
+    "True",
+    "None",
+    "word",
+    '","',
+    "u1,i,3,",
+]
 FIELDS = ("user", "item", "rating", "text")
 
 
@@ -38,7 +46,9 @@ def as_csv(reviews, separator=",", quoting=csv.QUOTE_NONNUMERIC):
 
 
 def as_lines(spell):
-    return lambda reviews: "".join(spell(dict(zip(FIELDS, review, strict=True))) + "\n" for review in reviews)
+    return lambda reviews: "".join(
+        spell(dict(zip(FIELDS, review, strict=True))) + "\n" for review in reviews
+    )
 
 
 def as_snap(reviews):
@@ -69,7 +79,10 @@ def test_what_was_written_is_read_wherever_the_file_is_cut(write, rows, chance, 
     reviews = random_reviews(chance, kind)
     data = WRITERS[kind](reviews).encode()
     path = write(gzip.compress(data) if chance.random() < 0.3 else data)
-    assert rows(path, " ".join(FIELDS), piece_bytes=chance.randint(len(data) // 6, len(data) // 2)) == reviews
+    assert (
+        rows(path, " ".join(FIELDS), piece_bytes=chance.randint(len(data) // 6, len(data) // 2))
+        == reviews
+    )
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
@@ -89,7 +102,9 @@ def test_damage_stays_near_and_does_not_depend_on_the_cuts(write, read, chance, 
     data = bytearray(WRITERS[kind](reviews).encode())
     for _ in range(3):
         at = chance.randrange(len(data) // 4, len(data) * 3 // 4)
-        data[at : at + chance.randint(0, 5)] = chance.choice([words(chance).encode(), chance.randbytes(3), b""])
+        data[at : at + chance.randint(0, 5)] = chance.choice(
+            [words(chance).encode(), chance.randbytes(3), b""]
+        )
     path = write(bytes(data))
     whole, cut = read(path), read(path, piece_bytes=len(data) // 4)
     assert (whole.reviews, whole.skipped["reason"]) == (cut.reviews, cut.skipped["reason"])
@@ -98,7 +113,12 @@ def test_damage_stays_near_and_does_not_depend_on_the_cuts(write, read, chance, 
 
 
 def test_noise_is_read_or_refused_in_words(write, chance):
-    for start in (b"", b"user,item,rating,time,aspects\n", b'{"user": 1, "item": 2, "rating": 3}\n', b"PAR1\x15"):
+    for start in (
+        b"",
+        b"user,item,rating,time,aspects\n",
+        b'{"user": 1, "item": 2, "rating": 3}\n',
+        b"PAR1\x15",
+    ):
         for noise in (chance.randbytes(300), "".join(words(chance) for _ in range(40)).encode()):
             try:
                 str(inspect([write(start + noise + b"\n")]))

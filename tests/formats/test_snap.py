@@ -21,14 +21,19 @@ def test_lines_without_a_key_continue_their_field(write, rows):
 
 def test_anonymous_reviews_are_skipped_without_stopping_the_run(write, read):
     batch = read(write(block() + block(user="unknown") * 20))
-    assert (len(batch.reviews), batch.skipped["reason"].unique().to_pylist()) == (1, ["the reviewer is anonymous"])
+    assert (len(batch.reviews), batch.skipped["reason"].unique().to_pylist()) == (
+        1,
+        ["the reviewer is anonymous"],
+    )
     check_skipped("file", 1, batch.skipped)
 
 
 def test_a_block_that_lost_its_first_line_is_skipped(write, read):
     batch = read(write(block() + block().partition("\n")[2] + block(user="A3")))
     assert batch.reviews["user"].to_pylist() == ["A1", "A3"]
-    assert [(row["place"], row["reason"]) for row in batch.skipped.to_pylist()] == [("line 8", "no item")]
+    assert [(row["place"], row["reason"]) for row in batch.skipped.to_pylist()] == [
+        ("line 8", "no item")
+    ]
 
 
 def test_a_file_that_ends_within_a_block_is_refused(write, read):

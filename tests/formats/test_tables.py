@@ -29,7 +29,9 @@ def test_typed_columns(rows, tmp_path, form):
         "polars": pl.from_pandas(FRAME),
         "parquet": tmp_path / "f",
     }[form]
-    assert rows([given], "user item rating time split", piece_bytes=1, columns={"split": "fold"}) == [
+    assert rows(
+        [given], "user item rating time split", piece_bytes=1, columns={"split": "fold"}
+    ) == [
         ("1", "007", 0, 1706659200000, "train"),
         ("2", "NA", 10, None, "test"),
         ("3", "-x", -3, 86_400_000, None),
@@ -41,7 +43,9 @@ def test_a_split_column_is_read_only_when_asked_for(rows):
 
 
 def test_missing_values_and_mixed_columns(read):
-    frame = pd.DataFrame({"user": [1, np.nan, 3, 4e15], "item": [7, "a", "b", "007"], "rating": [1, 2, np.inf, "4"]})
+    frame = pd.DataFrame(
+        {"user": [1, np.nan, 3, 4e15], "item": [7, "a", "b", "007"], "rating": [1, 2, np.inf, "4"]}
+    )
     batch = read(frame)
     assert batch.reviews.select(["user", "item"]).to_pydict() == {
         "user": ["1", "4000000000000000"],
@@ -62,10 +66,16 @@ def test_a_column_of_lists_is_refused_at_once(column):
 
 
 @pytest.mark.parametrize("group_rows", [100, 1000])
-def test_parquet_is_read_in_pieces_even_from_one_huge_row_group(read, tmp_path, monkeypatch, group_rows):
+def test_parquet_is_read_in_pieces_even_from_one_huge_row_group(
+    read, tmp_path, monkeypatch, group_rows
+):
     monkeypatch.setattr(table_sources, "GROUP_LIMIT", 20_000)
     ratings = [None if row == 777 else 1.0 for row in range(1000)]
-    pq.write_table(pa.table({"user": range(1000), "item": range(1000), "rating": ratings}), tmp_path / "f", group_rows)
+    pq.write_table(
+        pa.table({"user": range(1000), "item": range(1000), "rating": ratings}),
+        tmp_path / "f",
+        group_rows,
+    )
     [source] = open_sources([tmp_path / "f"])
     assert source.is_stream == (group_rows == 1000)
     assert 4 <= len(list(source.pieces(15_000))) <= 6
@@ -83,7 +93,9 @@ def test_empty_and_truncated_parquet(write, tmp_path):
 
 
 def test_a_new_users_reviews_need_no_user(write):
-    reviews = read_reviews([write("item,rating,text\na,5,Fine\n"), write([{"asin": "b", "overall": 1}])])
+    reviews = read_reviews(
+        [write("item,rating,text\na,5,Fine\n"), write([{"asin": "b", "overall": 1}])]
+    )
     assert reviews.select(["user", "item", "text", "place"]).to_pydict() == {
         "user": ["new", "new"],
         "item": ["a", "b"],

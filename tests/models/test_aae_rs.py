@@ -8,7 +8,14 @@ from raytrain.models.batches import Sample
 from tests.support import model_of, reviews
 
 # Large enough for every loss to show in every gradient.
-BALANCED = {"lambda1": 2.0, "lambda2": 0.01, "lambda3": 0.5, "lambda4": 1.0, "lambda5": 1.0, "pull": "mean"}
+BALANCED = {
+    "lambda1": 2.0,
+    "lambda2": 0.01,
+    "lambda3": 0.5,
+    "lambda4": 1.0,
+    "lambda5": 1.0,
+    "pull": "mean",
+}
 
 
 @pytest.mark.parametrize(
@@ -27,10 +34,15 @@ def test_every_loss_and_gradient_is_that_of_the_dense_equations(films, settings)
     for step in (model.inputs.steps * 2)[:2]:
         before = {name: value.detach().clone() for name, value in model.weights.items()}
         expected = dense.step(step, model.noise_of(step.batch))
-        assert {name: float(loss) for name, loss in model.step(step, model.sample(step)).items()} == pytest.approx(
+        assert {
+            name: float(loss) for name, loss in model.step(step, model.sample(step)).items()
+        } == pytest.approx(
             {name: float(loss.detach()) for name, loss in expected.items()}, rel=1e-3
         )
-        for name, start in before.items():  # Under plain descent, a step is the gradient times the rate.
+        for (
+            name,
+            start,
+        ) in before.items():  # Under plain descent, a step is the gradient times the rate.
             ours, theirs = model.weights[name].detach() - start, dense.w[name].detach() - start
             assert (ours - theirs).norm() <= 2e-3 * theirs.norm() + 1e-6, name
             dense.w[name].data.copy_(model.weights[name])
@@ -51,19 +63,28 @@ def test_leaving_out_is_encoding_the_vector_without_that_entry(films):
     ratings = torch.zeros(shard.n_users, shard.catalogue.n_items)
     ratings[shard.user, shard.item] = shard.rating / 5
     batch = step.batch.reviews
-    for side, vectors, own in (("user", ratings[batch.user], batch.item), ("item", ratings.T[batch.item], batch.user)):
+    for side, vectors, own in (
+        ("user", ratings[batch.user], batch.item),
+        ("item", ratings.T[batch.item], batch.user),
+    ):
         vectors[torch.arange(len(own)), own] = 0
-        expected = (vectors @ model.weights[f"{side}.encoder"] + model.weights[f"{side}.bias"]).sigmoid()
+        expected = (
+            vectors @ model.weights[f"{side}.encoder"] + model.weights[f"{side}.bias"]
+        ).sigmoid()
         assert torch.allclose(model._encode(step, side)[0], expected, atol=1e-6)
 
 
 def test_reviews_without_words_are_left_out_of_the_text_losses(tmp_path):
     rows = reviews("films", 1500).to_pandas()
-    data = raytrain.prepare(rows.assign(text=rows.text.where(rows.index % 2 == 0)), tmp_path / "data")
+    data = raytrain.prepare(
+        rows.assign(text=rows.text.where(rows.index % 2 == 0)), tmp_path / "data"
+    )
     model = model_of("aae-rs", data, "paper")
     step = model.inputs.steps[0]
     code = network.encode_reviews(model.weights, step.batch.words)
-    gaps = (code - model._encode(step, "user")[0] * model._encode(step, "item")[0])[step.batch.reviews.length > 0]
+    gaps = (code - model._encode(step, "user")[0] * model._encode(step, "item")[0])[
+        step.batch.reviews.length > 0
+    ]
     assert float(model.step(step, model.sample(step))["pull"]) == pytest.approx(
         float(gaps.detach().square().sum() / 2), rel=1e-4
     )

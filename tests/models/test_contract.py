@@ -56,7 +56,10 @@ def test_a_moved_run_predicts_without_its_data_what_was_fitted(name, data, tmp_p
     raytrain.train(name, tmp_path / "data", tmp_path / "run", settings=SHORT)
     shutil.rmtree(tmp_path / "data")
     (tmp_path / "run").rename(tmp_path / "moved")
-    items, expected = pd.read_parquet(f"{data}/items.parquet"), fitted_scores(name, data, Group(), **SHORT)
+    items, expected = (
+        pd.read_parquet(f"{data}/items.parquet"),
+        fitted_scores(name, data, Group(), **SHORT),
+    )
     pairs = rows_of(data, "test").merge(items[items.domain == 0].reset_index(), on="item")
     pairs = pairs[pairs.user.isin(expected.index)]
     wanted = expected.to_numpy()[expected.index.get_indexer(pairs.user), pairs["index"]].clip(1, 5)
@@ -68,7 +71,9 @@ def test_a_moved_run_predicts_without_its_data_what_was_fitted(name, data, tmp_p
 def test_unknown_ids_get_an_ordinary_rating_and_say_so(name, data, trained):
     train = rows_of(data, "train").query("domain == 'target'")
     user, item = train.user.iloc[0], train.item.iloc[0]
-    pairs = pd.DataFrame({"user": [user, user, "nobody", "nobody"], "item": [item, "nothing", item, "nothing"]})
+    pairs = pd.DataFrame(
+        {"user": [user, user, "nobody", "nobody"], "item": [item, "nothing", item, "nothing"]}
+    )
     found = raytrain.predict(trained(name, data), pairs)
     assert found.user_known.tolist() == [True, True, False, False]
     assert found.item_known.tolist() == [True, False, True, False]
@@ -80,10 +85,13 @@ def test_unknown_ids_get_an_ordinary_rating_and_say_so(name, data, trained):
 def twins(tmp_path_factory):
     """Two DATA that differ in the ratings and the text of their test rows."""
     rows = reviews("films", 3000).to_pandas().drop_duplicates(["user", "item"])
-    rows["part"] = np.random.default_rng(0).choice(["train", "valid", "test"], len(rows), p=[0.7, 0.1, 0.2])
+    rows["part"] = np.random.default_rng(0).choice(
+        ["train", "valid", "test"], len(rows), p=[0.7, 0.1, 0.2]
+    )
     test = rows.part == "test"
     changed = rows.assign(
-        rating=rows.rating.mask(test, 9 - rows.rating), text=rows.text.mask(test, "The zither was bad.")
+        rating=rows.rating.mask(test, 9 - rows.rating),
+        text=rows.text.mask(test, "The zither was bad."),
     )
     folder, books = tmp_path_factory.mktemp("twins"), reviews("books", 2000)
     return rows[test], [
@@ -94,16 +102,23 @@ def twins(tmp_path_factory):
 
 def test_test_rows_change_no_prediction(name, twins, tmp_path):
     pairs, versions = twins
-    runs = [raytrain.train(name, data, tmp_path / str(k), settings=SHORT) for k, data in enumerate(versions)]
+    runs = [
+        raytrain.train(name, data, tmp_path / str(k), settings=SHORT)
+        for k, data in enumerate(versions)
+    ]
     assert np.array_equal(*(predictions(run, pairs) for run in runs))
 
 
 @pytest.mark.parametrize(("name", "preset"), PRESETS)
 def test_any_number_of_workers_fits_the_same_model(name, preset, both):
-    settings = {"epochs": 4, "final_epochs": 1} | ({"side_rows": 500} if (name, preset) == ("aae-rs", None) else {})
+    settings = {"epochs": 4, "final_epochs": 1} | (
+        {"side_rows": 500} if (name, preset) == ("aae-rs", None) else {}
+    )
     alone = fitted_scores(name, both, Group(), preset, **settings)
     for size in (2, 3):
-        together = pd.concat(on_threads(size, lambda group: fitted_scores(name, both, group, preset, **settings)))
+        together = pd.concat(
+            on_threads(size, lambda group: fitted_scores(name, both, group, preset, **settings))
+        )
         assert len(together) == len(alone)
         assert (together - alone).abs().to_numpy().max() < 1e-3
 
@@ -117,14 +132,20 @@ def test_state_is_all_that_a_fit_needs_to_go_on(name, preset, both):
     whole, start, rest = fit(4), fit(2), fit(4)
     list(whole.epochs()), list(start.epochs())
     rest.progress = start.progress
-    assert [epoch["valid_rmse"] for epoch in rest.epochs()] == [e["valid_rmse"] for e in whole.progress.history[2:]]
+    assert [epoch["valid_rmse"] for epoch in rest.epochs()] == [
+        e["valid_rmse"] for e in whole.progress.history[2:]
+    ]
 
 
 def test_bytes_exchanged_do_not_grow_with_the_users(name, crowds):
     def bytes_of_an_epoch(data):
         def work(group):
-            config = configure(name, None, {"epochs": 2} | ({"max_steps": 1} if name in ("aae-rs", "reda") else {}))
-            epochs = Fit(model_class(name), config, shard_of(data, group.rank, 2), group, seed=0).epochs()
+            config = configure(
+                name, None, {"epochs": 2} | ({"max_steps": 1} if name in ("aae-rs", "reda") else {})
+            )
+            epochs = Fit(
+                model_class(name), config, shard_of(data, group.rank, 2), group, seed=0
+            ).epochs()
             next(epochs)
             before = group.sent
             return next(epochs) and group.sent - before
@@ -148,14 +169,20 @@ def crowds(tmp_path_factory):
             aspects=["plot", "ending"],
             buckets=2,
         )
-        for world in (synthetic.World(users=users, items=15, item_tail=0.1) for users in (150, 1500))
+        for world in (
+            synthetic.World(users=users, items=15, item_tail=0.1) for users in (150, 1500)
+        )
     ]
 
 
 def test_a_trained_user_given_as_new_gets_nearly_the_same_ratings(name, data, trained):
     model, rows = raytrain.load(trained(name, data)), rows_of(data)
-    written = pd.concat([reviews(domain).to_pandas() for domain in ("films", "books")]).sort_values("time")
-    seen = written.merge(rows[rows.split != "test"][["user", "item"]]).drop_duplicates(["user", "item"], keep="last")
+    written = pd.concat([reviews(domain).to_pandas() for domain in ("films", "books")]).sort_values(
+        "time"
+    )
+    seen = written.merge(rows[rows.split != "test"][["user", "item"]]).drop_duplicates(
+        ["user", "item"], keep="last"
+    )
     pairs = rows_of(data, "test")[["user", "item"]]
     known, new = (m.predict(pairs).prediction for m in (model, model.with_reviews(seen)))
     assert np.sqrt(np.mean((known - new) ** 2)) < 0.08 * known.std()
@@ -164,19 +191,30 @@ def test_a_trained_user_given_as_new_gets_nearly_the_same_ratings(name, data, tr
 def test_a_grid_of_scores_is_the_scores_of_its_pairs(name, data, trained):
     model = raytrain.load(trained(name, data))
     users, items = torch.arange(-1, 6), torch.arange(-1, 4)
-    grid = model.model.score(model.config, model.own_weights, users[:, None], items[None]).clamp(1, 5)
-    assert grid.flatten() == pytest.approx(model.score(*torch.cartesian_prod(users, items).T), abs=1e-5)
+    grid = model.model.score(model.config, model.own_weights, users[:, None], items[None]).clamp(
+        1, 5
+    )
+    assert grid.flatten() == pytest.approx(
+        model.score(*torch.cartesian_prod(users, items).T), abs=1e-5
+    )
 
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    folder, rows, books = tmp_path_factory.mktemp("awkward"), reviews("films", 400).to_pandas(), reviews("books", 400)
+    folder, rows, books = (
+        tmp_path_factory.mktemp("awkward"),
+        reviews("films", 400).to_pandas(),
+        reviews("books", 400),
+    )
     tables = {
         "constant": rows.assign(rating=3),
         "tiny": rows.head(6),
         "signed": rows.assign(rating=rows.rating * 50 - 150),
     }
-    return {key: (t, raytrain.prepare(t, folder / key, auxiliary=books, buckets=4)) for key, t in tables.items()}
+    return {
+        key: (t, raytrain.prepare(t, folder / key, auxiliary=books, buckets=4))
+        for key, t in tables.items()
+    }
 
 
 @pytest.mark.parametrize("kind", ["constant", "tiny", "signed"])

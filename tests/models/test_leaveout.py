@@ -20,8 +20,12 @@ def ridge(shard, ratings, user_penalty, item_penalty, without=None):
     ).double()
     if without is not None:
         design[without] = 0
-    penalties = torch.tensor([float(user_penalty)] * shard.n_users + [float(item_penalty)] * shard.catalogue.n_items)
-    solution = torch.linalg.solve(design.T @ design + penalties.diag(), design.T @ ratings.double()).float()
+    penalties = torch.tensor(
+        [float(user_penalty)] * shard.n_users + [float(item_penalty)] * shard.catalogue.n_items
+    )
+    solution = torch.linalg.solve(
+        design.T @ design + penalties.diag(), design.T @ ratings.double()
+    ).float()
     return solution[: shard.n_users], solution[shard.n_users :]
 
 
@@ -35,9 +39,9 @@ def test_left_out_biases_are_those_of_a_fit_without_the_review(films):
     for row in range(0, len(shard), 400):
         users, items = ridge(shard, ratings, *penalties, without=row)
         expected = float(users[shard.user[row]] + items[shard.item[row]])
-        assert float(biases.user_without.mean[row] + biases.item_without.mean[row]) == pytest.approx(
-            expected, abs=0.015
-        )
+        assert float(
+            biases.user_without.mean[row] + biases.item_without.mean[row]
+        ) == pytest.approx(expected, abs=0.015)
 
 
 def test_the_bias_model_is_ridge_regression(films):
@@ -57,7 +61,10 @@ def test_a_review_s_own_rating_is_not_in_its_profiles(films):
         return torch.cat([side.describe(side.sums[row] - side.terms[:1]) for side, row in sides], 1)
 
     shard = shard_of(films)
-    low, high = (without_first(replace(shard, rating=shard.rating.index_fill(0, torch.tensor(0), r))) for r in (1, 5))
+    low, high = (
+        without_first(replace(shard, rating=shard.rating.index_fill(0, torch.tensor(0), r)))
+        for r in (1, 5)
+    )
     assert (low - high).abs().max() < 0.01
 
 
@@ -73,11 +80,15 @@ def test_variances_and_the_transfer_between_domains_are_recovered(tmp_path):
     auxiliary = rng.normal(0, 0.6, 3000)
     target = planted(rng, 0.5 * auxiliary + rng.normal(0, 0.52, 3000), "t", 6)
     alone = fit_biases(shard_of(raytrain.prepare(target, tmp_path / "one")), Group())
-    deviations = [float(v.sqrt() * alone.spread) for v in (alone.noise, alone.user_prior, alone.item_prior)]
+    deviations = [
+        float(v.sqrt() * alone.spread) for v in (alone.noise, alone.user_prior, alone.item_prior)
+    ]
     assert deviations == pytest.approx([0.7, 0.6, 0.5], rel=0.1)
     books = planted(rng, auxiliary, "a", 12)
     both = shard_of(raytrain.prepare(target, tmp_path / "two", auxiliary=books))
-    assert fit_calibration(both, Group())["transfer"].tolist() == pytest.approx((0, 0.55, 0), abs=0.1)
+    assert fit_calibration(both, Group())["transfer"].tolist() == pytest.approx(
+        (0, 0.55, 0), abs=0.1
+    )
 
 
 @pytest.mark.parametrize("name", ["aae-rs", "stack"])
@@ -85,10 +96,16 @@ def test_copies_of_a_review_teach_no_shortcut(name, tmp_path):
     """Ratings are noise here, so anything learnt from a review's copies can only hurt."""
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(
-        {"user": np.arange(3000) // 3, "product": rng.integers(0, 50, 3000), "rating": rng.integers(1, 6, 3000)}
+        {
+            "user": np.arange(3000) // 3,
+            "product": rng.integers(0, 50, 3000),
+            "rating": rng.integers(1, 6, 3000),
+        }
     )
     rows["text"] = [f"this is review number {n} of many" for n in rows.index]
-    copies = pd.concat(rows.assign(item=rows["product"] * 10 + variant) for variant in range(4)).drop(columns="product")
+    copies = pd.concat(
+        rows.assign(item=rows["product"] * 10 + variant) for variant in range(4)
+    ).drop(columns="product")
     run = raytrain.train(name, raytrain.prepare(copies, tmp_path / "data"), tmp_path / "run")
     found = raytrain.evaluate(run, ranking_users=0)
     assert found.rmse < 1.02 * found.overall.baselines["mean"].rmse.value

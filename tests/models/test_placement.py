@@ -26,14 +26,20 @@ SHORT = {"epochs": 2, "final_epochs": 1}
 
 
 def settings_of(name):
-    return SHORT | {"aae-rs": {"side_rows": 900}, "stack": {"folds": 2, "member_epochs": 1}}.get(name, {})
+    return SHORT | {"aae-rs": {"side_rows": 900}, "stack": {"folds": 2, "member_epochs": 1}}.get(
+        name, {}
+    )
 
 
-@pytest.mark.parametrize(("name", "preset"), [(n, p) for n in MODELS for p in (None, *model_class(n).presets)])
+@pytest.mark.parametrize(
+    ("name", "preset"), [(n, p) for n in MODELS for p in (None, *model_class(n).presets)]
+)
 def test_no_operation_mixes_devices(name, preset, both):
     with pretend_gpu():
         pretended = fitted_scores(name, both, Group(), preset, "cuda", **settings_of(name))
-    assert (pretended - fitted_scores(name, both, Group(), preset, **settings_of(name))).abs().to_numpy().max() < 1e-3
+    assert (
+        pretended - fitted_scores(name, both, Group(), preset, **settings_of(name))
+    ).abs().to_numpy().max() < 1e-3
 
 
 def test_the_pretend_gpu_notices_a_mistake_a_wait_and_memory():
@@ -46,12 +52,14 @@ def test_the_pretend_gpu_notices_a_mistake_a_wait_and_memory():
 
 @pytest.mark.parametrize("home", ["cuda", "cpu"])
 def test_a_step_of_aae_rs_never_waits_for_the_gpu(home, both, monkeypatch):
-    monkeypatch.setattr(matrix, "_PIECE", 100)  # As with a real vocabulary, which is wider than a piece.
+    monkeypatch.setattr(
+        matrix, "_PIECE", 100
+    )  # As with a real vocabulary, which is wider than a piece.
     with pretend_gpu() as card:
         config, shard = configure("aae-rs", None, {"side_rows": 90}), shard_of(both, device=home)
-        model = Fit(model_class("aae-rs"), config, shard, Group(), 0, CUDA if home == "cpu" else None).build(
-            hold_out=True
-        )
+        model = Fit(
+            model_class("aae-rs"), config, shard, Group(), 0, CUDA if home == "cpu" else None
+        ).build(hold_out=True)
         model.epoch(1)
         step = model.inputs.steps[0]
         sample = model.sample(step)
@@ -78,7 +86,9 @@ def test_streaming_fits_the_same_model(name, preset, both, monkeypatch):
     monkeypatch.setattr(matrix, "STREAMED_ENTRIES", 5000)
     with pretend_gpu():
         streamed = fitted_scores(name, both, Group(), preset, stream_to=CUDA, **settings_of(name))
-    assert (streamed - fitted_scores(name, both, Group(), preset, **settings_of(name))).abs().to_numpy().max() < 1e-3
+    assert (
+        streamed - fitted_scores(name, both, Group(), preset, **settings_of(name))
+    ).abs().to_numpy().max() < 1e-3
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +96,9 @@ def shapes(tmp_path_factory):
     """DATA whose reviews far outweigh its users and items, and DATA in which most users have one review."""
 
     def prepared(count, users):
-        rows = reviews("films", count, synthetic.World(users=users, items=300, vocabulary=150, words=22))
+        rows = reviews(
+            "films", count, synthetic.World(users=users, items=300, vocabulary=150, words=22)
+        )
         return raytrain.prepare(rows, tmp_path_factory.mktemp("data") / "data", buckets=2).path
 
     return {"dense": prepared(60_000, 500), "thin": prepared(30_000, 40_000)}
@@ -117,7 +129,9 @@ def job_of(name, data, **settings):
 
 
 @pytest.mark.parametrize(("name", "settings"), [("aae-rs", {"side_rows": 200}), ("rb-jtf", {})])
-def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(name, settings, shapes, install_card, tmp_path, capsys):
+def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(
+    name, settings, shapes, install_card, tmp_path, capsys
+):
     data = shapes["dense"]
     on_cpu = raytrain.train(name, data, tmp_path / "cpu", settings=SHORT | settings)
     _, least = job_of(name, data, **settings)
@@ -125,7 +139,9 @@ def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(name, settings, shap
     def train(size):
         install_card(size)
         with pretend_gpu() as card:
-            run = raytrain.train(name, data, tmp_path / str(size), settings=SHORT | settings, checkpoint_seconds=0)
+            run = raytrain.train(
+                name, data, tmp_path / str(size), settings=SHORT | settings, checkpoint_seconds=0
+            )
         return run, card.peak
 
     _, resident = train(1e12)
@@ -135,7 +151,9 @@ def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(name, settings, shap
     assert peak <= least < resident / 2
     assert run.device == "Pretend"
     pairs = rows_of(data, "test")
-    pd.testing.assert_frame_equal(raytrain.predict(run, pairs), raytrain.predict(on_cpu, pairs), atol=1e-3)
+    pd.testing.assert_frame_equal(
+        raytrain.predict(run, pairs), raytrain.predict(on_cpu, pairs), atol=1e-3
+    )
     with pytest.raises(raytrain.RaytrainError, match=r"GPU memory.*needs 2 worker"):
         train(least * 0.9)
 
@@ -156,11 +174,15 @@ def test_streaming_stays_within_its_estimate(name, shape, settings, shapes, inst
     assert least / 2 < card.peak <= least
 
 
-def test_a_worker_counts_only_its_share_of_the_gpu_and_of_the_host(shapes, install_card, monkeypatch):
+def test_a_worker_counts_only_its_share_of_the_gpu_and_of_the_host(
+    shapes, install_card, monkeypatch
+):
     job, _ = job_of("aae-rs", shapes["dense"])
     install_card(job.need.each(1))
     worker, half = Worker(job.data, Group(), CUDA), replace(job, gpu_share=0.5)
-    monkeypatch.setattr("raytrain.training.job.this_machine", lambda: [Node(8, 2, 1.5 * job.need.each(1))])
+    monkeypatch.setattr(
+        "raytrain.training.job.this_machine", lambda: [Node(8, 2, 1.5 * job.need.each(1))]
+    )
     assert (job.home(worker).type, half.home(worker).type) == ("cuda", "cpu")
     worker.group.local_size = 2
     with pytest.raises(raytrain.RaytrainError, match="GB of memory"):

@@ -24,7 +24,9 @@ def dense(term):
     cube, pattern = term.cube, term.values.pattern
     fibre = torch.repeat_interleave(pattern.offsets.diff())
     tensor = torch.zeros(cube.shape, dtype=torch.float64)
-    tensor[pattern.columns, cube.item.index[fibre], cube.layer.index[fibre]] = term.values.stored.double()
+    tensor[pattern.columns, cube.item.index[fibre], cube.layer.index[fibre]] = (
+        term.values.stored.double()
+    )
     return tensor
 
 
@@ -35,15 +37,24 @@ def dense_objective(model, name, users, items, aspects):
     if name == "concern":
         weights = weights[:, :, catalogue.aspect_domain]
     values = torch.where(weights > 0, dense(observed.linear) / weights, 0)
-    error = (weights * (values - torch.einsum("ur,ir,kr->uik", users, items, aspects)).square()).sum()
+    error = (
+        weights * (values - torch.einsum("ur,ir,kr->uik", users, items, aspects)).square()
+    ).sum()
     auxiliary, target = ((catalogue.aspect_domain == domain).nonzero()[:, 0] for domain in (1, 0))
     distances = (aspects[auxiliary, None] - aspects[target]).square().sum(2)
     pull = (catalogue.aspect_similarity[auxiliary][:, target] * distances).sum()
-    return error + config.pull * pull + config.penalty * sum(part.square().sum() for part in (users, items, aspects))
+    return (
+        error
+        + config.pull * pull
+        + config.penalty * sum(part.square().sum() for part in (users, items, aspects))
+    )
 
 
 def point_of(joint):
-    return [part.double().requires_grad_() for part in (joint.users.mean, joint.items.mean, joint.aspects.mean)]
+    return [
+        part.double().requires_grad_()
+        for part in (joint.users.mean, joint.items.mean, joint.aspects.mean)
+    ]
 
 
 @pytest.mark.parametrize("name", ["rating", "concern"])
@@ -52,10 +63,15 @@ def test_the_gradient_and_the_line_agree_with_autograd_on_the_dense_objective(bo
     model.epoch(1)
     joint = model.joints[name]
     point = point_of(joint)
-    expected, found = torch.autograd.grad(dense_objective(model, name, *point), point), conjugate.gradient(joint)
+    expected, found = (
+        torch.autograd.grad(dense_objective(model, name, *point), point),
+        conjugate.gradient(joint),
+    )
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours - theirs).norm() < 1e-4 * theirs.norm()
-    direction = [0.2 * torch.randn(part.shape, generator=torch.Generator().manual_seed(0)) for part in point]
+    direction = [
+        0.2 * torch.randn(part.shape, generator=torch.Generator().manual_seed(0)) for part in point
+    ]
     line = np.polynomial.Polynomial(conjugate.along(joint, direction))
     for t in (-2, -1, -0.3, 0, 0.5, 1, 2.5):
         moved = [part.detach() + t * step for part, step in zip(point, direction, strict=True)]
@@ -66,25 +82,39 @@ def test_the_gradient_and_the_line_agree_with_autograd_on_the_dense_objective(bo
 def test_the_reported_objective_is_the_dense_one_and_never_rises(both, solver, monkeypatch):
     monkeypatch.setattr(cubes, "ITEM_BLOCK", 17)
     monkeypatch.setattr(cubes, "_TABLE", 1)
-    model = model_of("rb-jtf", both, "paper", solver=solver, rank=4, concern_rank=3, domain_weight=0.6)
+    model = model_of(
+        "rb-jtf", both, "paper", solver=solver, rank=4, concern_rank=3, domain_weight=0.6
+    )
     history = [model.epoch(number) for number in range(1, 16)]
     for name, joint in model.joints.items():
         objectives = [epoch[f"{name}_objective"] for epoch in history]
         assert all(later <= earlier * (1 + 1e-6) for earlier, later in pairwise(objectives))
         assert objectives[-1] < 0.97 * objectives[0]
-        assert objectives[-1] == pytest.approx(float(dense_objective(model, name, *point_of(joint)).detach()), rel=1e-4)
+        assert objectives[-1] == pytest.approx(
+            float(dense_objective(model, name, *point_of(joint)).detach()), rel=1e-4
+        )
 
 
 def joint_on(tensor, mask, start, penalty):
     user, item, layer = mask.nonzero().int().T
     observed = Observed.of(
-        Cube(user, item, layer, tensor.shape), tensor[mask], torch.ones(len(user), dtype=tensor.dtype)
+        Cube(user, item, layer, tensor.shape),
+        tensor[mask],
+        torch.ones(len(user), dtype=tensor.dtype),
     )
     penalties = torch.full((start[0].shape[1],), penalty)
-    users, items = (Factors.starting(part.clone(), penalties, (), bayesian=False) for part in start[:2])
+    users, items = (
+        Factors.starting(part.clone(), penalties, (), bayesian=False) for part in start[:2]
+    )
     users.mean[-1], items.mean[-1] = start[0][-1], start[1][-1]  # These rows are real, not blank.
     items = replace(items, second=outer(items.mean))
-    return Joint(observed, users, items, Aspects(start[2], 0 * start[2], penalty + 0 * start[2], None), Group())
+    return Joint(
+        observed,
+        users,
+        items,
+        Aspects(start[2], 0 * start[2], penalty + 0 * start[2], None),
+        Group(),
+    )
 
 
 def factors(seed, shape=(25, 20, 6), rank=3):
@@ -96,12 +126,19 @@ def test_planted_factors_are_recovered_from_half_the_entries():
     planted = factors(0)
     tensor = torch.einsum("ur,ir,kr->uik", *planted)
     joint = joint_on(
-        tensor, torch.rand(tensor.shape, generator=torch.Generator().manual_seed(1)) < 0.5, factors(2), 0.01
+        tensor,
+        torch.rand(tensor.shape, generator=torch.Generator().manual_seed(1)) < 0.5,
+        factors(2),
+        0.01,
     )
     for _ in range(80):
         joint.sweep()
-    for truth, found in zip(planted, (joint.users.mean, joint.items.mean, joint.aspects.mean), strict=True):
-        cosines = torch.nn.functional.normalize(truth, dim=0).T @ torch.nn.functional.normalize(found, dim=0)
+    for truth, found in zip(
+        planted, (joint.users.mean, joint.items.mean, joint.aspects.mean), strict=True
+    ):
+        cosines = torch.nn.functional.normalize(truth, dim=0).T @ torch.nn.functional.normalize(
+            found, dim=0
+        )
         assert cosines.abs().max(1).values.min() > 0.999
 
 
@@ -137,22 +174,33 @@ def mentions(tmp_path_factory):
         ("bob", "b", 3, [], "valid"),
     ]
     table = pd.DataFrame(rows, columns=["user", "item", "rating", "aspects", "part"])
-    return raytrain.prepare(table, tmp_path_factory.mktemp("mentions") / "data", split="column:part")
+    return raytrain.prepare(
+        table, tmp_path_factory.mktemp("mentions") / "data", split="column:part"
+    )
 
 
 def test_the_tensors_hold_the_documented_values(mentions):
-    model = model_of("rb-jtf", mentions, "paper", mitigation=1, reliability=0.5, sentiment_weight=0.25)
-    ann = model.shard.user_ids.to_pylist().index("ann")
-    items = pd.Index(pd.read_parquet(f"{mentions.path}/items.parquet").item).get_indexer(["a", "b", "c"])
-    aspects = pd.Index(pd.read_parquet(f"{mentions.path}/lexicon/aspects.parquet").name).get_indexer(
-        ["screen", "price"]
+    model = model_of(
+        "rb-jtf", mentions, "paper", mitigation=1, reliability=0.5, sentiment_weight=0.25
     )
+    ann = model.shard.user_ids.to_pylist().index("ann")
+    items = pd.Index(pd.read_parquet(f"{mentions.path}/items.parquet").item).get_indexer(
+        ["a", "b", "c"]
+    )
+    aspects = pd.Index(
+        pd.read_parquet(f"{mentions.path}/lexicon/aspects.parquet").name
+    ).get_indexer(["screen", "price"])
     rating, concern = (model.joints[name].observed for name in ("rating", "concern"))
     weights, weighted, degrees = (
-        dense(t)[ann][items][:, aspects].numpy() for t in (rating.quadratic, rating.linear, concern.linear)
+        dense(t)[ann][items][:, aspects].numpy()
+        for t in (rating.quadratic, rating.linear, concern.linear)
     )
     assert degrees.tolist() == [[2, 1], [1, 0], [0, 0]]
-    assert weights.tolist() == [[1, 1], [1, 0], [0.25, 0]]  # Her favourite aspect is estimated for c.
+    assert weights.tolist() == [
+        [1, 1],
+        [1, 0],
+        [0.25, 0],
+    ]  # Her favourite aspect is estimated for c.
     stars = 3 + weighted[weights > 0] / weights[weights > 0] * float(model.spread)
     assert stars == pytest.approx([4.5, 3.5, 2, 5 + 0.5 / 4], abs=1e-5)
 
@@ -177,12 +225,14 @@ def test_explanations_and_cp_tensors_add_up_to_the_prediction(both, trained):
     assert explanation.prediction == pytest.approx(
         model.predict(pd.DataFrame({"user": [user], "item": [item]})).prediction[0]
     )
-    assert np.clip(sum(part.share * part.rating for part in explanation.parts), 1, 5) == pytest.approx(
-        explanation.prediction
-    )
+    assert np.clip(
+        sum(part.share * part.rating for part in explanation.parts), 1, 5
+    ) == pytest.approx(explanation.prediction)
     items = model.items.to_pandas().query("domain == 0").item.tolist()
     rating, concern = (
-        tensorly.cp_to_tensor(tensors[name]["target"])[model.users.to_pylist().index(user), items.index(item)]
+        tensorly.cp_to_tensor(tensors[name]["target"])[
+            model.users.to_pylist().index(user), items.index(item)
+        ]
         for name in ("rating", "concern")
     )
     by_hand = 0.5 * rating[-1] + 0.5 * np.average(rating[:-1], weights=concern.clip(0.01))

@@ -21,21 +21,34 @@ TEXT_COLUMNS = ["length", "sentiment", "words", "word_counts", "aspects", "menti
 
 @pytest.fixture(scope="module")
 def films():
-    return pl.DataFrame(synthetic.reviews(1500)).unique(["user", "item"], keep="first", maintain_order=True)
+    return pl.DataFrame(synthetic.reviews(1500)).unique(
+        ["user", "item"], keep="first", maintain_order=True
+    )
 
 
 @pytest.fixture(scope="module")
 def books():
     """With the same item ids as the films."""
-    rows = pl.DataFrame(synthetic.reviews(1000, domain="books")).unique(["user", "item"], keep="first")
+    rows = pl.DataFrame(synthetic.reviews(1000, domain="books")).unique(
+        ["user", "item"], keep="first"
+    )
     return rows.with_columns(pl.col("item").str.replace("B", "F"), pl.col("rating") * 2)
 
 
 def with_texts(data, *domains):
     """The shards' rows beside the input's."""
-    items = data.table("items").select("domain", name="item").with_row_index("item").cast({"item": pl.Int32})
-    given = pl.concat(rows.with_columns(domain=pl.lit(number, pl.Int8)) for number, rows in enumerate(domains))
-    joined = data.shards.join(items, on="item").join(given.rename({"item": "name"}), on=["user", "name", "domain"])
+    items = (
+        data.table("items")
+        .select("domain", name="item")
+        .with_row_index("item")
+        .cast({"item": pl.Int32})
+    )
+    given = pl.concat(
+        rows.with_columns(domain=pl.lit(number, pl.Int8)) for number, rows in enumerate(domains)
+    )
+    joined = data.shards.join(items, on="item").join(
+        given.rename({"item": "name"}), on=["user", "name", "domain"]
+    )
     assert len(joined) == len(data.shards)
     return joined
 
@@ -45,16 +58,27 @@ def test_the_shards_hold_the_train_and_valid_rows(prepared, films, books):
     rows, seen = with_texts(data, films, books), data.reviews.filter(pl.col("split") != "test")
     assert (rows["rating"] == rows["rating_right"]).all()
     assert set(rows.select("user", "name", "domain", "valid").rows()) == set(
-        seen.select("user", "item", pl.col("domain") == "auxiliary", pl.col("split") == "valid").rows()
+        seen.select(
+            "user", "item", pl.col("domain") == "auxiliary", pl.col("split") == "valid"
+        ).rows()
     )
     for bucket, sizes in enumerate(data.manifest["buckets"]):
         shard = pl.read_ipc(data.path / "shards" / f"bucket-{bucket:05d}.arrow")
-        assert shard.equals(shard.sort("user_key", "item")) and set(shard["user_key"] % 4) == {bucket}
+        assert shard.equals(shard.sort("user_key", "item")) and set(shard["user_key"] % 4) == {
+            bucket
+        }
         assert (keys.id_keys(shard["user"].to_arrow()) == shard["user_key"].to_numpy()).all()
         words, mentions = (shard[name].list.len().sum() for name in ("words", "aspects"))
-        assert sizes == {"reviews": len(shard), "users": shard["user"].n_unique(), "words": words, "mentions": mentions}
+        assert sizes == {
+            "reviews": len(shard),
+            "users": shard["user"].n_unique(),
+            "words": words,
+            "mentions": mentions,
+        }
     assert data.manifest["scales"] == [[1, 5], [2, 10]]
-    assert data.manifest["n_items"] == len(seen.unique(["item", "domain"])) == len(data.table("items"))
+    assert (
+        data.manifest["n_items"] == len(seen.unique(["item", "domain"])) == len(data.table("items"))
+    )
     assert len(pd.read_parquet(data.path / "reviews")) == len(films) + len(books)
     assert sorted(file.name for file in data.path.parent.iterdir()) == [data.path.name]
 
@@ -86,21 +110,32 @@ def test_words_agree_with_plain_counting(prepared, films, monkeypatch):
     data = prepared(films, vocabulary=300)
     rows = with_texts(data, films)
     texts = [re.findall("[a-z]+", text.lower()) for text in rows["text"]]
-    training = [set(text) - STOP_WORDS for text, valid in zip(texts, rows["valid"], strict=True) if not valid]
+    training = [
+        set(text) - STOP_WORDS
+        for text, valid in zip(texts, rows["valid"], strict=True)
+        if not valid
+    ]
     counts = Counter(word for text in training for word in text)
     expected = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:300]
     assert data.table("lexicon/vocabulary").rows() == expected
     numbers = {word: number for number, (word, _) in enumerate(expected)}
     for text, row in zip(texts, rows.iter_rows(named=True), strict=True):
         bag = sorted(Counter(numbers[word] for word in text if word in numbers).items())
-        assert (list(zip(row["words"], row["word_counts"], strict=True)), row["length"]) == (bag, len(text))
+        assert (list(zip(row["words"], row["word_counts"], strict=True)), row["length"]) == (
+            bag,
+            len(text),
+        )
     for name, reviews in data.table("lexicon/aspects").select("name", "reviews").rows():
         assert reviews == counts[name]
 
 
 def test_a_vocabulary_beyond_16_bits(prepared):
-    texts = [" ".join(f"w{row * 1000 + n}" for n in range(1000)) + " echo" * 300 for row in range(150)]
-    rows = pl.DataFrame({"user": [f"u{n}" for n in range(150)], "item": "i", "rating": 3.0, "text": texts})
+    texts = [
+        " ".join(f"w{row * 1000 + n}" for n in range(1000)) + " echo" * 300 for row in range(150)
+    ]
+    rows = pl.DataFrame(
+        {"user": [f"u{n}" for n in range(150)], "item": "i", "rating": 3.0, "text": texts}
+    )
     data = prepared(rows, vocabulary=100_000)
     shards = data.shards.filter(~pl.col("valid"))
     assert data.manifest["n_words"] == 100_000 and shards.schema["words"] == pl.List(pl.Int32)
@@ -126,10 +161,14 @@ def test_aspects_given_listed_or_off(prepared, films, tmp_path):
     assert np.allclose(shards["sentiments"].explode(), shards["rating"] / 5)
     assert np.allclose(shards["sentiment"], shards["rating"] / 5)
     assert prepared(given).summary.aspects == {"target": ["fit"]}
-    assert set(prepared(given, aspects="mined").summary.aspects["target"]) == set(synthetic.ASPECTS["films"])
+    assert set(prepared(given, aspects="mined").summary.aspects["target"]) == set(
+        synthetic.ASPECTS["films"]
+    )
     assert prepared(given, aspects="off").manifest["n_aspects"] == 0
     (tmp_path / "list.txt").write_text("story: plot, ending\nacting\n")
-    assert prepared(films, aspects=tmp_path / "list.txt").summary.aspects == {"target": ["story", "acting"]}
+    assert prepared(films, aspects=tmp_path / "list.txt").summary.aspects == {
+        "target": ["story", "acting"]
+    }
 
 
 @pytest.mark.parametrize("split", ["random", "time", "cold"])
@@ -144,7 +183,9 @@ def test_test_rows_leave_no_trace_in_what_models_read(prepared, films, books, sp
         text=pl.when(hidden).then("The leak is great, says " + pl.col("item")).otherwise("text"),
     )
     second = prepared(changed, auxiliary=books, split=split)
-    assert first.shards.equals(second.shards) and first.manifest["scales"] == second.manifest["scales"]
+    assert (
+        first.shards.equals(second.shards) and first.manifest["scales"] == second.manifest["scales"]
+    )
     for name in ("items", "lexicon/vocabulary", "lexicon/polarity", "lexicon/aspects"):
         assert first.table(name).equals(second.table(name))
     assert first.manifest["fingerprint"] != second.manifest["fingerprint"]
@@ -152,36 +193,65 @@ def test_test_rows_leave_no_trace_in_what_models_read(prepared, films, books, sp
 
 def test_the_order_of_rows_and_the_pieces_do_not_matter(prepared, films, monkeypatch):
     monkeypatch.setattr(study, "SAMPLE_TOKENS", 15_000)
-    rows = pl.concat([films, films[:100].with_columns(pl.col("text").reverse()), films[:50].with_columns(rating=3.0)])
+    rows = pl.concat(
+        [
+            films,
+            films[:100].with_columns(pl.col("text").reverse()),
+            films[:50].with_columns(rating=3.0),
+        ]
+    )
     first = prepared(rows, core=2)
     monkeypatch.setattr(formats, "PIECE_BYTES", 40_000)
-    monkeypatch.setattr(work, "FOLD_ROWS", -(10**9))  # Reduce after every part, as for a large input.
+    monkeypatch.setattr(
+        work, "FOLD_ROWS", -(10**9)
+    )  # Reduce after every part, as for a large input.
     second = prepared(rows.sample(fraction=1, shuffle=True, seed=0), core=2)
-    assert first.manifest["fingerprint"] == second.manifest["fingerprint"] and first.shards.equals(second.shards)
+    assert first.manifest["fingerprint"] == second.manifest["fingerprint"] and first.shards.equals(
+        second.shards
+    )
 
 
 def test_the_config_repeats_it(prepared, films, books, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    both = pl.concat([films.with_columns(shelf=pl.lit("films")), books.with_columns(shelf=pl.lit("books"))])
+    both = pl.concat(
+        [films.with_columns(shelf=pl.lit("films")), books.with_columns(shelf=pl.lit("books"))]
+    )
     both.rename({"rating": "liking"}).write_csv("both.csv")
-    options = {"where": "shelf=films", "auxiliary_where": "shelf=books", "columns": ["rating=liking"]}
+    options = {
+        "where": "shelf=films",
+        "auxiliary_where": "shelf=books",
+        "columns": ["rating=liking"],
+    }
     first = prepared("both.csv", **options, aspects={"story": ["plot"]}, seed=3, train_share=0.5)
     assert first.summary.counts["auxiliary"]["filtered"] == len(films)
     monkeypatch.chdir("/")
     prepare(**first.manifest["config"], out=tmp_path / "again")
-    assert (tmp_path / "again" / "manifest.json").read_text() == (first.path / "manifest.json").read_text()
+    assert (tmp_path / "again" / "manifest.json").read_text() == (
+        first.path / "manifest.json"
+    ).read_text()
 
 
 def test_every_row_is_accounted_for(prepared, films, tmp_path):
-    zero = films[:1].with_columns(rating=0.0, time=2_000_000_000)  # Later than the row that it repeats.
+    zero = films[:1].with_columns(
+        rating=0.0, time=2_000_000_000
+    )  # Later than the row that it repeats.
     file = tmp_path / "reviews.jsonl"
-    file.write_text(pl.concat([films, films[:7], zero], how="vertical_relaxed").write_ndjson() + '{"user": \n')
+    file.write_text(
+        pl.concat([films, films[:7], zero], how="vertical_relaxed").write_ndjson() + '{"user": \n'
+    )
     data = prepared(file)
     counts, skipped = data.summary.counts["target"], data.table("skipped")
-    assert [counts[key] for key in ("read", "skipped", "merged", "reviews")] == [len(films) + 9, 2, 7, len(films)]
+    assert [counts[key] for key in ("read", "skipped", "merged", "reviews")] == [
+        len(films) + 9,
+        2,
+        7,
+        len(films),
+    ]
     assert skipped["place"].to_list() == [f"line {len(films) + 9}", f"review {len(films) + 8}"]
     assert data.reviews["rating"].min() == 1
-    assert re.search(r"merged as repeats +7\n", str(data.summary)) and "skipped.parquet" in str(data.summary)
+    assert re.search(r"merged as repeats +7\n", str(data.summary)) and "skipped.parquet" in str(
+        data.summary
+    )
 
 
 def test_ray_makes_the_same_data(ray_cluster, prepared, films, books, tmp_path, monkeypatch):

@@ -22,10 +22,26 @@ ROWS = pl.DataFrame(synthetic.reviews(200))
         (ROWS, {"where": "user=nobody"}, "user=nobody"),
         (ROWS[:1], {}, "only one distinct review"),
         (ROWS.drop("time"), {"split": "time"}, "none has one"),
-        (ROWS.with_columns(fold=pl.lit("test")), {"split": "column:fold"}, "puts no review in train"),
-        (ROWS.with_columns(fold=pl.Series(["train", None] * 100)), {"split": "column:fold"}, "holds ''"),
-        (ROWS, {"auxiliary": ROWS.rename({"user": "item", "item": "user"})}, "columns of one of them are swapped"),
-        (ROWS, {"auxiliary": ROWS.with_columns(user="x" + pl.col("user"))}, "look like 'U0.* and 'xU0"),
+        (
+            ROWS.with_columns(fold=pl.lit("test")),
+            {"split": "column:fold"},
+            "puts no review in train",
+        ),
+        (
+            ROWS.with_columns(fold=pl.Series(["train", None] * 100)),
+            {"split": "column:fold"},
+            "holds ''",
+        ),
+        (
+            ROWS,
+            {"auxiliary": ROWS.rename({"user": "item", "item": "user"})},
+            "columns of one of them are swapped",
+        ),
+        (
+            ROWS,
+            {"auxiliary": ROWS.with_columns(user="x" + pl.col("user"))},
+            "look like 'U0.* and 'xU0",
+        ),
     ],
 )
 def test_refusals(prepared, tmp_path, rows, settings, message):

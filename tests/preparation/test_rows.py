@@ -16,7 +16,9 @@ def table(rows, columns="user item rating time text"):
 
 
 def generated(count=2000, **options):
-    return pl.DataFrame(synthetic.reviews(count, **options)).unique(["user", "item"], keep="first", maintain_order=True)
+    return pl.DataFrame(synthetic.reviews(count, **options)).unique(
+        ["user", "item"], keep="first", maintain_order=True
+    )
 
 
 def brute_force_core(pairs, core):
@@ -90,8 +92,13 @@ def test_a_time_split_is_in_order_and_breaks_ties_to_keep_its_shares(prepared):
 def test_a_column_is_taken_as_it_stands_and_lends_valid_rows_only_if_it_has_none(prepared):
     rows = generated()[:600].sort("user", "item")
     three = rows.with_columns(part=pl.Series(["train", "Test", "validation"] * 200))
-    assert prepared(three, split="column:part").reviews["split"].to_list() == ["train", "test", "valid"] * 200
-    two = prepared(rows.with_columns(part=pl.Series(["train", "test"] * 300)), split="column:part").reviews["split"]
+    assert (
+        prepared(three, split="column:part").reviews["split"].to_list()
+        == ["train", "test", "valid"] * 200
+    )
+    two = prepared(
+        rows.with_columns(part=pl.Series(["train", "test"] * 300)), split="column:part"
+    ).reviews["split"]
     assert set(two[1::2]) == {"test"} and Counter(two[::2]) == {"train": 270, "valid": 30}
 
 
@@ -114,12 +121,18 @@ def test_a_cold_split_hides_whole_shared_users(prepared):
 def test_copies_stay_together_but_generic_texts_do_not(prepared, split):
     day = 1_500_000_000
     rows = [
-        (f"u{u}", f"copy{v}", 5.0, day + u + 90 * v, f"A long text, number {u}") for u in range(99) for v in range(3)
+        (f"u{u}", f"copy{v}", 5.0, day + u + 90 * v, f"A long text, number {u}")
+        for u in range(99)
+        for v in range(3)
     ]
     rows += [(f"u{u}", f"bare{v}", 4.0, day + u, None) for u in range(99) for v in range(3)]
-    rows += [(f"u{u}", f"else{v}", 5.0, day + u + 90 * v, "Great") for u in range(99) for v in range(3)]
+    rows += [
+        (f"u{u}", f"else{v}", 5.0, day + u + 90 * v, "Great") for u in range(99) for v in range(3)
+    ]
     reviews = prepared(table(rows), split=split).reviews
-    sides = reviews.group_by("user", kind=pl.col("item").str.head(4)).agg(pl.col("split").n_unique())
+    sides = reviews.group_by("user", kind=pl.col("item").str.head(4)).agg(
+        pl.col("split").n_unique()
+    )
     most = dict(sides.group_by("kind").agg(pl.max("split")).rows())
     assert most["copy"] == most["bare"] == 1 < most["else"]
 
@@ -127,7 +140,11 @@ def test_copies_stay_together_but_generic_texts_do_not(prepared, split):
 def test_without_any_text_only_variants_make_copies(prepared):
     rng = np.random.default_rng(0)
     rows = [(f"u{u}", f"variant{v}", 5.0, 1_500_000_000) for u in range(100) for v in range(3)]
-    rows += [(f"u{u}", f"other{v}", 4.0, 1_500_000_000) for u in range(100) for v in rng.choice(30, 3, replace=False)]
+    rows += [
+        (f"u{u}", f"other{v}", 4.0, 1_500_000_000)
+        for u in range(100)
+        for v in rng.choice(30, 3, replace=False)
+    ]
     reviews = prepared(table(rows, "user item rating time")).reviews
     sides = reviews.group_by("user", "rating").agg(pl.col("split").n_unique())
     assert sides.filter(rating=5)["split"].max() == 1
@@ -137,11 +154,18 @@ def test_without_any_text_only_variants_make_copies(prepared):
 @pytest.mark.parametrize("name", ["All_Beauty_5", "Magazine_Subscriptions_5"])
 def test_no_real_review_has_a_copy_on_another_side(prepared, shared, name):
     file = shared / "dumps" / f"{name}.json.gz"
-    fields = {"reviewerID": pl.String, "asin": pl.String, "reviewText": pl.String, "unixReviewTime": pl.Int64}
+    fields = {
+        "reviewerID": pl.String,
+        "asin": pl.String,
+        "reviewText": pl.String,
+        "unixReviewTime": pl.Int64,
+    }
     raw = pl.read_ndjson(file, schema=fields).with_columns(pl.col("unixReviewTime") * 1000)
     raw = raw.filter(pl.col("reviewText").n_unique().over("reviewerID", "asin") == 1)
     rows = prepared(file).reviews.join(
         raw, left_on=["user", "item", "time"], right_on=["reviewerID", "asin", "unixReviewTime"]
     )
-    groups = rows.group_by("user", "reviewText", "time", "rating").agg(pl.len(), pl.col("split").n_unique())
+    groups = rows.group_by("user", "reviewText", "time", "rating").agg(
+        pl.len(), pl.col("split").n_unique()
+    )
     assert (groups["len"] > 1).sum() > 100 and groups["split"].max() == 1

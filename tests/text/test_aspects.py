@@ -23,7 +23,10 @@ needs_data = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/dat
 
 def learn(*domains, source="auto", count=40, model=None):
     corpora = [Corpus.of(reviews) for reviews in domains]
-    findings = [study(c, r["rating"].to_numpy(), source, count) for c, r in zip(corpora, domains, strict=True)]
+    findings = [
+        study(c, r["rating"].to_numpy(), source, count)
+        for c, r in zip(corpora, domains, strict=True)
+    ]
     return assemble(most_used(count_words(corpora[0].tokens), 500), findings, model)
 
 
@@ -56,18 +59,27 @@ def test_mines_exactly_the_planted_aspects(planted):
     ],
 )
 def test_a_mention_has_its_own_clauses_sign(planted, text, signs):
-    assert {name: np.sign(value) for name, (_, value) in mentions(planted, {"text": [text]}).items()} == signs
+    assert {
+        name: np.sign(value) for name, (_, value) in mentions(planted, {"text": [text]}).items()
+    } == signs
 
 
 def test_polarity_comes_from_the_stars_in_any_language():
     texts = ["der Klang ist herrlich", "der Klang ist furchtbar"] * 30
-    lexicon = learn(pa.table({"text": texts, "rating": [5.0, 1.0] * 30}), source=parse_list(["Klang"]))
+    lexicon = learn(
+        pa.table({"text": texts, "rating": [5.0, 1.0] * 30}), source=parse_list(["Klang"])
+    )
     assert mentions(lexicon, {"text": ["Klang herrlich"]})["Klang"][1] > 0.5
     assert mentions(lexicon, {"text": ["Klang furchtbar"]})["Klang"][1] < -0.5
 
 
 def test_mining_merges_plurals_keeps_phrases_and_ignores_vague_words():
-    sentences = ["The strings are great", "The string is bad", "The battery life is good", "A great time, a good thing"]
+    sentences = [
+        "The strings are great",
+        "The string is bad",
+        "The battery life is good",
+        "A great time, a good thing",
+    ]
     assert mine_aspects(tokenize(pa.array([*sentences, sentences[0]] * 5)), 10) == {
         "strings": ["strings", "string"],
         "battery life": ["battery life"],
@@ -75,7 +87,15 @@ def test_mining_merges_plurals_keeps_phrases_and_ignores_vague_words():
 
 
 @pytest.mark.parametrize(
-    "forms", ["battery batteries", "movie movies", "box boxes", "lens lenses", "knife knives", "glass glasses"]
+    "forms",
+    [
+        "battery batteries",
+        "movie movies",
+        "box boxes",
+        "lens lenses",
+        "knife knives",
+        "glass glasses",
+    ],
 )
 def test_a_plural_has_its_singulars_stem(forms):
     assert stems(pl.Series(forms.split())).n_unique() == 1
@@ -89,42 +109,77 @@ def test_a_list_matches_variants_and_prefers_the_longest_term():
     assert counts == {"battery": 2, "Battery-Life": 1, "service": 2}
 
 
-@pytest.mark.parametrize(("lines", "message"), [([], "empty"), (["?"], "without any word"), (["a: c", "b: c"], "two")])
+@pytest.mark.parametrize(
+    ("lines", "message"), [([], "empty"), (["?"], "without any word"), (["a: c", "b: c"], "two")]
+)
 def test_unusable_lists(lines, message):
     with pytest.raises(RaytrainError, match=message):
         parse_list(lines)
 
 
 def test_given_mentions_are_averaged_and_the_commonest_kept():
-    given = [("fit", 1.0), ("fit", 0.0), ("price", -1.0), ("fit", 0.5), ("price", -1.0), ("smell", 1.0)]
-    reviews = {"aspects": [[{"aspect": name, "sentiment": value} for name, value in given]], "rating": [4.0]}
+    given = [
+        ("fit", 1.0),
+        ("fit", 0.0),
+        ("price", -1.0),
+        ("fit", 0.5),
+        ("price", -1.0),
+        ("smell", 1.0),
+    ]
+    reviews = {
+        "aspects": [[{"aspect": name, "sentiment": value} for name, value in given]],
+        "rating": [4.0],
+    }
     lexicon = learn(pa.table(reviews), count=2)
     assert mentions(lexicon, reviews) == {"fit": (3, 0.5), "price": (2, -1.0)}
-    assert lexicon.encode_reviews(pa.table(reviews))["sentiment"][0].as_py() == pytest.approx(0.5 / 6)
+    assert lexicon.encode_reviews(pa.table(reviews))["sentiment"][0].as_py() == pytest.approx(
+        0.5 / 6
+    )
     assert list(mentions(lexicon, {"text": ["What a price"]})) == ["price"]
 
 
 def test_aspects_in_like_contexts_are_similar_across_domains():
     def domain(sound, looks):
-        texts = [f"The {sound} is loud, melodic, rhythmic", f"The {looks} is colourful, vivid, painted"] * 20
+        texts = [
+            f"The {sound} is loud, melodic, rhythmic",
+            f"The {looks} is colourful, vivid, painted",
+        ] * 20
         return pa.table({"text": texts, "rating": [4.0] * 40})
 
     aspects = learn(domain("soundtrack", "scenery"), domain("narration", "cover")).aspects
     row = {name: number for number, name in enumerate(aspects["name"].to_pylist())}
     similarity = np.array(aspects["similarity"].to_pylist())
-    assert similarity.min() >= 0 and (similarity == similarity.T).all() and (similarity.diagonal() == 1).all()
-    assert similarity[row["soundtrack"], row["narration"]] > 0.9 > 0.1 > similarity[row["soundtrack"], row["cover"]]
+    assert (
+        similarity.min() >= 0
+        and (similarity == similarity.T).all()
+        and (similarity.diagonal() == 1).all()
+    )
+    assert (
+        similarity[row["soundtrack"], row["narration"]]
+        > 0.9
+        > 0.1
+        > similarity[row["soundtrack"], row["cover"]]
+    )
 
 
 def test_similarity_from_an_embedding_model(monkeypatch):
-    reviews, listed = pa.table({"text": ["x"], "rating": [1.0]}), parse_list(["east", "northeast", "west"])
+    reviews, listed = (
+        pa.table({"text": ["x"], "rating": [1.0]}),
+        parse_list(["east", "northeast", "west"]),
+    )
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     with pytest.raises(RaytrainError, match="pip install sentence-transformers"):
         learn(reviews, source=listed, model="compass")
     vectors = {"east": [2, 0], "northeast": [3, 4], "west": [-1, 0]}
     model = SimpleNamespace(encode=lambda names: [vectors[name] for name in names])
-    monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=lambda name: model))
-    assert learn(reviews, source=listed, model="compass").aspects["similarity"][0].as_py() == pytest.approx([1, 0.6, 0])
+    monkeypatch.setitem(
+        sys.modules,
+        "sentence_transformers",
+        SimpleNamespace(SentenceTransformer=lambda name: model),
+    )
+    assert learn(reviews, source=listed, model="compass").aspects["similarity"][
+        0
+    ].as_py() == pytest.approx([1, 0.6, 0])
 
 
 def test_a_saved_lexicon_encodes_alike(planted, tmp_path):
@@ -138,8 +193,11 @@ def test_a_saved_lexicon_encodes_alike(planted, tmp_path):
 
 @needs_data
 @pytest.mark.parametrize(
-    ("file", "expected"), [("instruments", {"strings", "tuner", "sound"}), ("films-other", {"plot", "acting", "cast"})]
+    ("file", "expected"),
+    [("instruments", {"strings", "tuner", "sound"}), ("films-other", {"plot", "acting", "cast"})],
 )
 def test_real_aspects_are_things_that_a_reader_would_name(file, expected):
-    names = set(mine_aspects(tokenize(pq.read_table(SHARED / "bench" / f"{file}.parquet")["text"]), 20))
+    names = set(
+        mine_aspects(tokenize(pq.read_table(SHARED / "bench" / f"{file}.parquet")["text"]), 20)
+    )
     assert expected <= names and not names & {"great", "time", "thing", "one", "way", "product"}

@@ -48,12 +48,20 @@ def test_missing_and_empty_texts_have_no_words():
 @quick
 @given(st.lists(st.text("abAB ,.\n", max_size=30), max_size=8))
 def test_agrees_with_a_regular_expression(texts):
-    found = [[word for word in row if word not in ",."] for row in spelt(tokenize(pa.array(texts, pa.string())))]
+    found = [
+        [word for word in row if word not in ",."]
+        for row in spelt(tokenize(pa.array(texts, pa.string())))
+    ]
     assert found == [re.findall("[ab]+", text.lower()) for text in texts]
 
 
 @quick
-@given(st.lists(st.none() | st.text(max_size=20) | st.sampled_from(["<b", "&#x0;", "&#xD800;", "n't"]), min_size=2))
+@given(
+    st.lists(
+        st.none() | st.text(max_size=20) | st.sampled_from(["<b", "&#x0;", "&#xD800;", "n't"]),
+        min_size=2,
+    )
+)
 def test_a_review_is_tokenised_alike_in_any_company(texts):
     halves = [tokenize(pa.array(half, pa.string())) for half in (texts[:1], texts[1:])]
     whole = tokenize(pa.array(texts, pa.string()))
@@ -64,8 +72,14 @@ def test_a_review_is_tokenised_alike_in_any_company(texts):
 @pytest.mark.parametrize("width", [50, 2**24])  # The second needs 64-bit cells.
 def test_bags_count_as_a_counter_does(width):
     rng = np.random.default_rng(0)
-    tokens = tokenize(pa.array([" ".join(f"w{n}" for n in rng.integers(0, 30, size)) for size in rng.poisson(9, 400)]))
-    columns = np.where(rng.random(len(tokens.terms)) < 0.3, -1, rng.integers(0, width, len(tokens.terms)))
+    tokens = tokenize(
+        pa.array(
+            [" ".join(f"w{n}" for n in rng.integers(0, 30, size)) for size in rng.poisson(9, 400)]
+        )
+    )
+    columns = np.where(
+        rng.random(len(tokens.terms)) < 0.3, -1, rng.integers(0, width, len(tokens.terms))
+    )
     found, counts, offsets = bags(tokens, columns, width)
     for row, ids in enumerate(tokens.lists().to_pylist()):
         cells = slice(*offsets[row : row + 2])
@@ -75,6 +89,8 @@ def test_bags_count_as_a_counter_does(width):
 
 def test_a_corpus_survives_its_file_form():
     mentions = [[{"aspect": " Fit", "sentiment": 3.0}, {"aspect": None, "sentiment": 1.0}], None]
-    corpus = Corpus.from_table(Corpus.of(pa.table({"text": [None, "a b"], "aspects": mentions})).to_table())
+    corpus = Corpus.from_table(
+        Corpus.of(pa.table({"text": [None, "a b"], "aspects": mentions})).to_table()
+    )
     assert (spelt(corpus.tokens), spelt(corpus.given)) == ([[], ["a", "b", "."]], [["fit"], []])
     assert corpus.given_sentiments.tolist() == [1.0]

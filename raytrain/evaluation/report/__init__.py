@@ -15,7 +15,9 @@ from raytrain.folders import kind_of, spare
 from raytrain.storage import Place, PlaceLike
 
 
-def report(sources: PlaceLike | Sequence[PlaceLike], out: PlaceLike, *, overwrite: bool = False) -> str:
+def report(
+    sources: PlaceLike | Sequence[PlaceLike], out: PlaceLike, *, overwrite: bool = False
+) -> str:
     """Write a page about runs and sweeps to `out`, and return its path."""
     page = Place.of(out)
     if not page.name.lower().endswith((".html", ".htm")) or page.is_folder():
@@ -26,14 +28,18 @@ def report(sources: PlaceLike | Sequence[PlaceLike], out: PlaceLike, *, overwrit
     if not places:
         raise RaytrainError("name at least one run or sweep to report on")
     swept = [place for place in places if kind_of(place) == "sweep"]
-    sections = runs.sections([place for place in places if place not in swept]) + [sweeps.section(p) for p in swept]
+    sections = runs.sections([place for place in places if place not in swept]) + [
+        sweeps.section(p) for p in swept
+    ]
 
     script = (files(__name__) / "templates" / "sorting.js").read_text()
     environment = Environment(
         loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    html = environment.get_template("page.html").render(sections=sections, box=parts, script=script, digest=digest)
+    html = environment.get_template("page.html").render(
+        sections=sections, box=parts, script=script, digest=digest
+    )
     draft = page.parent / f".{secrets.token_hex(8)}.partial"
     try:
         draft.write_bytes(html.encode())

@@ -45,10 +45,20 @@ class Chart:
             placed = [[(x_axis(x), y_axis(y)) for x, y in points] for points in finite]
         else:
             step = (RIGHT - LEFT) / len(self.categories)
-            x_ticks = [(LEFT + step * (k + 0.5), number(value)) for k, value in enumerate(self.categories)]
-            placed = [[(x_ticks[self.categories.index(x)][0], y_axis(y)) for x, y in points] for points in finite]
+            x_ticks = [
+                (LEFT + step * (k + 0.5), number(value)) for k, value in enumerate(self.categories)
+            ]
+            placed = [
+                [(x_ticks[self.categories.index(x)][0], y_axis(y)) for x, y in points]
+                for points in finite
+            ]
         drawn = [
-            (series, points[:: len(points) // _MOST_POINTS + 1] if series.line else list(dict.fromkeys(points)))
+            (
+                series,
+                points[:: len(points) // _MOST_POINTS + 1]
+                if series.line
+                else list(dict.fromkeys(points)),
+            )
             for series, points in zip(self.series, placed, strict=True)
         ]
         return {"x_ticks": x_ticks, "y_ticks": y_axis.ticks(), "series": drawn}
@@ -82,12 +92,23 @@ class _Axis:
 
     def __call__(self, value: float) -> float:
         return round(
-            self.start + (self._scaled(value) - self.low) / (self.high - self.low) * (self.end - self.start), 1
+            self.start
+            + (self._scaled(value) - self.low) / (self.high - self.low) * (self.end - self.start),
+            1,
         )
 
     def ticks(self) -> list[tuple[float, str]]:
         rough = (self.high - self.low) / 6
         unit = 10 ** math.floor(math.log10(rough))
-        step = math.ceil(rough) if self.log else next(unit * k for k in (1, 2, 5, 10) if unit * k >= rough)
-        marks = [k * step for k in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
-        return [(self(value), f"{value:.5g}") for value in (10.0**mark if self.log else mark for mark in marks)]
+        step = (
+            math.ceil(rough)
+            if self.log
+            else next(unit * k for k in (1, 2, 5, 10) if unit * k >= rough)
+        )
+        marks = [
+            k * step for k in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        ]
+        return [
+            (self(value), f"{value:.5g}")
+            for value in (10.0**mark if self.log else mark for mark in marks)
+        ]

@@ -32,7 +32,9 @@ def sections(places: list[Place]) -> list[Section]:
         fitted, name = load(place), place.name if names.count(place.name) == 1 else str(place)
         details.append(_details(name, place, fitted.manifest))
         if fitted.has_test_rows:
-            by_data[fitted.manifest["data"]["fingerprint"]].append(_Run(name, fitted.manifest, Scores.of(fitted)))
+            by_data[fitted.manifest["data"]["fingerprint"]].append(
+                _Run(name, fitted.manifest, Scores.of(fitted))
+            )
     return [_comparison(runs) for runs in by_data.values()] + details
 
 
@@ -56,10 +58,16 @@ def _comparison(runs: list[_Run]) -> Section:
         + [against(own, best.scores.errors)] * (len(runs) > 1)
         for name, own in errors.items()
     ]
-    header = ["Run", "Test RMSE", "MAE", "Against biases"] + [f"Against {best.name}"] * (len(runs) > 1)
+    header = ["Run", "Test RMSE", "MAE", "Against biases"] + [f"Against {best.name}"] * (
+        len(runs) > 1
+    )
     note = PAIRED + (f" {best.name} had the lowest validation error." if len(runs) > 1 else "")
     bands = {
-        f"{low}+" if high == np.inf else str(low) if high == low + 1 else f"{low}-{high - 1}": members
+        f"{low}+"
+        if high == np.inf
+        else str(low)
+        if high == low + 1
+        else f"{low}-{high - 1}": members
         for low, high in pairwise(_ACTIVITY)
         if (members := (first.activity >= low) & (first.activity < high)).any()
     }
@@ -68,15 +76,27 @@ def _comparison(runs: list[_Run]) -> Section:
         for name, own in errors.items()
         if name != "(item biases)"
     }
-    series = [Series(name, list(zip(bands, values, strict=True))) for name, values in by_activity.items()]
+    series = [
+        Series(name, list(zip(bands, values, strict=True))) for name, values in by_activity.items()
+    ]
     activity_rows: list[list[Any]] = [[name, *values] for name, values in by_activity.items()]
     activity_rows.append(["test rows", *(int(members.sum()) for members in bands.values())])
     return Section(
         f"Runs on {runs[0].manifest['data']['address']}",
         f"{len(first.errors):,} test rows.",
         [Table("Comparison", header, rows, note)],
-        [Chart("Error by user activity", "the user's reviews in training", "test RMSE", series, list(bands))],
-        appendix=[Table("Test RMSE by the user's reviews in training", ["Run", *bands], activity_rows)],
+        [
+            Chart(
+                "Error by user activity",
+                "the user's reviews in training",
+                "test RMSE",
+                series,
+                list(bands),
+            )
+        ],
+        appendix=[
+            Table("Test RMSE by the user's reviews in training", ["Run", *bands], activity_rows)
+        ],
     )
 
 
@@ -90,9 +110,23 @@ def _details(name: str, place: Place, manifest: dict[str, Any]) -> Section:
     if losses := [curve(key) for key in history if key not in (*_NOT_LOSSES, "adversarial")]:
         charts.append(Chart("Training losses", "epoch", "loss", losses, log_y=True))
     if "adversarial" in history:
-        charts.append(Chart("Adversarial loss (-1.386 when D can only guess)", "epoch", "loss", [curve("adversarial")]))
-    aspects = (place / "lexicon" / "aspects.parquet").read_parquet(["name", "domain", "reviews"]).to_pylist()
-    rows = [[aspect["name"], ("target", "auxiliary")[aspect["domain"]], aspect["reviews"]] for aspect in aspects]
+        charts.append(
+            Chart(
+                "Adversarial loss (-1.386 when D can only guess)",
+                "epoch",
+                "loss",
+                [curve("adversarial")],
+            )
+        )
+    aspects = (
+        (place / "lexicon" / "aspects.parquet")
+        .read_parquet(["name", "domain", "reviews"])
+        .to_pylist()
+    )
+    rows = [
+        [aspect["name"], ("target", "auxiliary")[aspect["domain"]], aspect["reviews"]]
+        for aspect in aspects
+    ]
     return Section(
         f"Run {name}",
         f"{manifest['model']}, preset {manifest['preset']}, seed {manifest['seed']}: {manifest['seconds']:.1f} s on "
@@ -100,5 +134,6 @@ def _details(name: str, place: Place, manifest: dict[str, Any]) -> Section:
         + (" Fitted on all rows, so it has no test error." if manifest["all_rows"] else ""),
         charts=charts,
         listings={"Settings": yaml.safe_dump(manifest["config"], sort_keys=False)},
-        appendix=[Table("Aspects", ["Aspect", "Domain", "Training reviews"], rows)] * (manifest["model"] == "rb-jtf"),
+        appendix=[Table("Aspects", ["Aspect", "Domain", "Training reviews"], rows)]
+        * (manifest["model"] == "rb-jtf"),
     )

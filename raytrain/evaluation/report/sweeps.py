@@ -27,7 +27,10 @@ def section(place: Place) -> Section:
     tables, charts = _finalists(place, manifest)
     for entry in manifest["config"]["models"]:
         own = [trial for trial in trials if trial["label"] == entry["label"]]
-        charts += [_sensitivity(entry, key, own, manifest["bases"].get(entry["label"])) for key in entry["space"]]
+        charts += [
+            _sensitivity(entry, key, own, manifest["bases"].get(entry["label"]))
+            for key in entry["space"]
+        ]
     return Section(
         f"Sweep {place.name}",
         f"{len(trials):,} trials on {manifest['data']['address']}: {counts}. The best is {winner['label']}, with a "
@@ -57,53 +60,95 @@ def _finalists(place: Place, manifest: dict[str, Any]) -> tuple[list[Table], lis
     ]
     header = ["Model", "Data", "Test RMSE", "Against biases", f"Against {found[0].label}"]
     note = f"Each model's best settings, pooled over {len(manifest['config']['seeds'])} seed(s). {PAIRED}"
-    variants, labels = (list(dict.fromkeys(getattr(f, name) for f in found)) for name in ("variant", "label"))
-    series = [Series(label, [(f.variant, f.rmse.value) for f in found if f.label == label]) for label in labels]
-    return [Table("Finalists", header, rows, note)], [Chart("Finalists", "data", "test RMSE", series, variants)] * (
-        len(variants) > 1
+    variants, labels = (
+        list(dict.fromkeys(getattr(f, name) for f in found)) for name in ("variant", "label")
     )
+    series = [
+        Series(label, [(f.variant, f.rmse.value) for f in found if f.label == label])
+        for label in labels
+    ]
+    return [Table("Finalists", header, rows, note)], [
+        Chart("Finalists", "data", "test RMSE", series, variants)
+    ] * (len(variants) > 1)
 
 
-def _sensitivity(entry: dict[str, Any], key: str, trials: list[dict[str, Any]], base: dict[str, Any] | None) -> Chart:
+def _sensitivity(
+    entry: dict[str, Any], key: str, trials: list[dict[str, Any]], base: dict[str, Any] | None
+) -> Chart:
     """With the other settings at `base` or, without one, at their best."""
     if base:
         trials = [
-            t for t in trials if all(value == base[other] for other, value in t["settings"].items() if other != key)
+            t
+            for t in trials
+            if all(value == base[other] for other, value in t["settings"].items() if other != key)
         ]
     by_point = defaultdict(list)
     for trial in trials:
-        by_point[trial["variant"], trial["point"], json.dumps(trial["settings"][key])].append(trial["valid_rmse"])
+        by_point[trial["variant"], trial["point"], json.dumps(trial["settings"][key])].append(
+            trial["valid_rmse"]
+        )
     by_variant: dict[str, list[tuple[Any, float]]] = defaultdict(list)
     for (variant, _, value), errors in by_point.items():
         if None not in errors:
             by_variant[variant].append((json.loads(value), fmean(errors)))
     values = [json.loads(value) for value in dict.fromkeys(value for *_, value in by_point)]
     numeric = all(isinstance(value, int | float) for value in values)
-    listed = not numeric or (isinstance(entry["space"][key], list) and len(values) <= _MOST_CATEGORIES)
+    listed = not numeric or (
+        isinstance(entry["space"][key], list) and len(values) <= _MOST_CATEGORIES
+    )
     values = sorted(values) if numeric else values
     series = []
     for variant, points in by_variant.items():
         if listed:
-            points = [(v, min(errors)) for v in values if (errors := [error for x, error in points if x == v])]
+            points = [
+                (v, min(errors))
+                for v in values
+                if (errors := [error for x, error in points if x == v])
+            ]
         series.append(Series(variant or "validation", points, line=listed))
     failed = [v for v in values if listed and not any(x == v for s in series for x, _ in s.points)]
-    others = "" if len(entry["space"]) == 1 or not listed else ", others fixed" if base else ", others at their best"
+    others = (
+        ""
+        if len(entry["space"]) == 1 or not listed
+        else ", others fixed"
+        if base
+        else ", others at their best"
+    )
     label = key + (f" (failed at {', '.join(map(str, failed))})" if failed else "")
     return Chart(
-        f"{entry['label']}: {key}{others}", label, "validation RMSE", series, values if listed else None, log_x=True
+        f"{entry['label']}: {key}{others}",
+        label,
+        "validation RMSE",
+        series,
+        values if listed else None,
+        log_x=True,
     )
 
 
 def _trials(trials: list[dict[str, Any]]) -> Table:
-    shown = sorted(trials, key=lambda trial: (trial["valid_rmse"] is None, trial["valid_rmse"]))[:_MOST_ROWS]
+    shown = sorted(trials, key=lambda trial: (trial["valid_rmse"] is None, trial["valid_rmse"]))[
+        :_MOST_ROWS
+    ]
     keys = list(dict.fromkeys(key for trial in shown for key in trial["settings"]))
-    front = [name for name in ("label", "variant", "seed") if name == "label" or len({t[name] for t in shown}) > 1]
+    front = [
+        name
+        for name in ("label", "variant", "seed")
+        if name == "label" or len({t[name] for t in shown}) > 1
+    ]
     back = ["valid_rmse", "status", "epochs_run", "seconds", "error"]
     rows = [
-        [*(t[name] for name in front), *(_setting(t["settings"], key) for key in keys), *(t[name] for name in back)]
+        [
+            *(t[name] for name in front),
+            *(_setting(t["settings"], key) for key in keys),
+            *(t[name] for name in back),
+        ]
         for t in shown
     ]
-    cut = f" These are the best {len(shown):,}; trials.parquet has all." if len(shown) < len(trials) else ""
+    cut = (
+        f" These are the best {len(shown):,}; trials.parquet has all."
+        if len(shown) < len(trials)
+        else ""
+    )
     return Table("Trials", [*front, *keys, *back], rows, f"Click a heading to sort.{cut}")
 
 

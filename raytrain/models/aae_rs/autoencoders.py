@@ -35,7 +35,14 @@ class Autoencoders(Model[C]):
         super().__init__(config, setup)
         shard, group = self.shard, self.group
         dealt = batches(shard, config, group, self.seed)
-        key = self.seed, len(dealt), config.leave_out, config.residuals, bool(config.profile_units), config.text
+        key = (
+            self.seed,
+            len(dealt),
+            config.leave_out,
+            config.residuals,
+            bool(config.profile_units),
+            config.text,
+        )
         self.inputs = shard.remember("encoders", key, lambda: Inputs(config, shard, group, dealt))
         self.n_reviews, self.steps_done = sum(batch.size for batch in dealt), 0
         self.weights = weights = Parameters(config.optimizer, group, self.seed, shard.device)
@@ -54,13 +61,19 @@ class Autoencoders(Model[C]):
             )
             self.layers += weights.add(f"{side}.bias", torch.zeros(config.width))
             if (profile := self.inputs.whole[side].profile) is not None:
-                self.layers += weights.add_matrix(f"{side}.profile", profile.shape[1], config.profile_units, 0.2)
+                self.layers += weights.add_matrix(
+                    f"{side}.profile", profile.shape[1], config.profile_units, 0.2
+                )
         if config.averaged_steps > 1:
-            weights.keep_average([name for name in self.tables + self.layers if "decoder" not in name])
+            weights.keep_average(
+                [name for name in self.tables + self.layers if "decoder" not in name]
+            )
 
     @classmethod
     def footprint(cls, config: C) -> Footprint:
-        row = 4 * (9 * config.hidden + 8 * config.width + 60)  # Values, gradients, Adam, the best copy; profiles.
+        row = 4 * (
+            9 * config.hidden + 8 * config.width + 60
+        )  # Values, gradients, Adam, the best copy; profiles.
         return Footprint(review=330, user=row, item=row)
 
     @classmethod
@@ -69,7 +82,12 @@ class Autoencoders(Model[C]):
         activations, words = 4 * (8 * config.width + 100), 0.0
         if not config.side_rows:  # Every loss then sees the whole batch.
             activations, words = 3 * activations, 2 * tables.word
-        return Footprint(review=activations / steps, word=words / steps, user=1.1 * tables.user, item=1.1 * tables.item)
+        return Footprint(
+            review=activations / steps,
+            word=words / steps,
+            user=1.1 * tables.user,
+            item=1.1 * tables.item,
+        )
 
     def stream_to(self, device: torch.device) -> None:
         self.weights.move(device)
@@ -84,11 +102,19 @@ class Autoencoders(Model[C]):
         return 0.0
 
     @classmethod
-    def rate(cls, config: C, weights: Tensors, user_code: Code, item_code: Code, trust: Tensor | float) -> Tensor:
+    def rate(
+        cls, config: C, weights: Tensors, user_code: Code, item_code: Code, trust: Tensor | float
+    ) -> Tensor:
         head = cls.head(config, weights, user_code, item_code)
-        return _product(user_code, item_code) * trust + head if config.product else torch.as_tensor(head)
+        return (
+            _product(user_code, item_code) * trust + head
+            if config.product
+            else torch.as_tensor(head)
+        )
 
-    def fuse(self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
+    def fuse(
+        self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors
+    ) -> Tensor | float:
         """Whatever else a step does first. Returns what that adds to the auto-encoders' loss."""
         return 0.0
 
@@ -98,9 +124,16 @@ class Autoencoders(Model[C]):
 
     def epoch(self, number: int) -> dict[str, float]:
         steps = self.inputs.steps
-        samples = [self.sample(step) for step in steps]  # First, so that no step has to wait for a GPU.
-        losses = [self.step(steps[index], samples[index]) for index in shuffled(len(steps), self.seed, number)]
-        means = self.group.sum(torch.stack([torch.stack(list(step.values())) for step in losses]).mean(0))
+        samples = [
+            self.sample(step) for step in steps
+        ]  # First, so that no step has to wait for a GPU.
+        losses = [
+            self.step(steps[index], samples[index])
+            for index in shuffled(len(steps), self.seed, number)
+        ]
+        means = self.group.sum(
+            torch.stack([torch.stack(list(step.values())) for step in losses]).mean(0)
+        )
         if self.config.product and self.group.count(len(self.valid), self.valid.device):
             self._weigh_product()
         return dict(zip(losses[0], means.tolist(), strict=True))
@@ -108,11 +141,14 @@ class Autoencoders(Model[C]):
     def _weigh_product(self) -> None:
         """On sparse data the tables soon fit noise. The validation rows say how far to trust them."""
         weights, valid = self.export(), self.valid
-        user, item, rating = (sent(column, self.weights.device) for column in (valid.user, valid.item, valid.rating))
+        user, item, rating = (
+            sent(column, self.weights.device) for column in (valid.user, valid.item, valid.rating)
+        )
         untrusted, blocks = weights | Weights(shared={"trust": torch.zeros(())}), []
         for users, items in zip(user.split(_BLOCK), item.split(_BLOCK), strict=True):
             codes = (
-                _code(self.config, weights[f"{side}_code"], rows) for side, rows in (("user", users), ("item", items))
+                _code(self.config, weights[f"{side}_code"], rows)
+                for side, rows in (("user", users), ("item", items))
             )
             blocks.append((self.score(self.config, untrusted, users, items), _product(*codes)))
         without, product = (torch.cat(column) for column in zip(*blocks, strict=True))
@@ -120,40 +156,66 @@ class Autoencoders(Model[C]):
         self.trust = regress(inputs, outputs, [0.0], 3.0, self.group)[0].clamp(0, 1)
 
     def sample(self, step: Step) -> Sample:
-        return step.batch.sample(self.config.side_rows, self.steps_done // len(self.inputs.steps), self.group)
+        return step.batch.sample(
+            self.config.side_rows, self.steps_done // len(self.inputs.steps), self.group
+        )
 
     def step(self, step: Step, sample: Sample) -> Tensors:
         self._exported = None
         # A sample reaches few of the decoders' rows. The others wait for their turn.
-        with self.weights.narrowed("item.decoder", sample.users), self.weights.narrowed("user.decoder", sample.items):
+        with (
+            self.weights.narrowed("item.decoder", sample.users),
+            self.weights.narrowed("user.decoder", sample.items),
+        ):
             losses = self._descend(step, sample)
         self.steps_done += 1
         self.weights.update_average(1 / min(1 + self.steps_done / 4, self.config.averaged_steps))
         return {name: loss.detach() for name, loss in losses.items()}
 
     def _descend(self, step: Step, sample: Sample) -> Tensors:
-        config, weights, device, batch = self.config, self.weights, self.weights.device, sample.batch
+        config, weights, device, batch = (
+            self.config,
+            self.weights,
+            self.weights.device,
+            sample.batch,
+        )
         codes = self._encode(step, "user"), self._encode(step, "item")
         error = self.rate(config, weights, *codes, 1.0) - sent(step.target, device)
         user_code, item_code = (
-            network.joined(code if batch is step.batch else [p.index_select(0, sent(batch.rows, device)) for p in code])
+            network.joined(
+                code
+                if batch is step.batch
+                else [p.index_select(0, sent(batch.rows, device)) for p in code]
+            )
             for code in codes
         )
         # Equations 5 and 6 are sums over reviews, so any sample estimates them without bias.
         levels, times = sent(level(batch.reviews), device), self.n_reviews / batch.size
-        user_loss = network.rating_reconstruction(user_code, sample.by_item(weights["user.decoder"]), levels)
-        item_loss = network.rating_reconstruction(item_code, sample.by_user(weights["item.decoder"]), levels)
+        user_loss = network.rating_reconstruction(
+            user_code, sample.by_item(weights["user.decoder"]), levels
+        )
+        item_loss = network.rating_reconstruction(
+            item_code, sample.by_user(weights["item.decoder"]), levels
+        )
         losses = {
             "prediction": error.dot(error) / step.batch.size,  # Equation 13.
             "user_reconstruction": user_loss * (times / self.inputs.n_users),
             "item_reconstruction": item_loss * (times / self.inputs.n_items),
         }
         total = config.lambda3 * (losses["user_reconstruction"] + losses["item_reconstruction"])
-        total = total + config.lambda5 * losses["prediction"] + self.fuse(batch, user_code, item_code, losses)
+        total = (
+            total
+            + config.lambda5 * losses["prediction"]
+            + self.fuse(batch, user_code, item_code, losses)
+        )
         fading = 2 * config.lambda5 / self.n_reviews
         weights.descend(  # Equations 16 and 17.
             total,
-            Rule(self.layers, config.learning_rate / self.slowing, config.lambda2 + fading * config.layer_penalty),
+            Rule(
+                self.layers,
+                config.learning_rate / self.slowing,
+                config.lambda2 + fading * config.layer_penalty,
+            ),
             Rule(
                 self.tables,
                 (config.table_rate or config.learning_rate) / self.slowing,
@@ -179,7 +241,9 @@ class Autoencoders(Model[C]):
         return network.encode_ratings(self.weights, side, sums, reading)
 
     def state(self) -> Weights:
-        return self.weights.state() | Weights(shared={"steps_done": torch.tensor(self.steps_done), "trust": self.trust})
+        return self.weights.state() | Weights(
+            shared={"steps_done": torch.tensor(self.steps_done), "trust": self.trust}
+        )
 
     def restore(self, state: Weights) -> None:
         self.weights.restore(state)
@@ -194,21 +258,36 @@ class Autoencoders(Model[C]):
         weights = self.weights.detached("user", "item", "head") | self.weights.average
         device, inputs = self.weights.device, self.inputs
         user_code, item_code = (
-            network.joined(network.encode_ratings(weights, side, self._sums(weights, side), reading.to(device)))
+            network.joined(
+                network.encode_ratings(weights, side, self._sums(weights, side), reading.to(device))
+            )
             for side, reading in inputs.whole.items()
         )
-        kept = {name: t for name, t in weights.items() if name.startswith(("head", "user")) and "decoder" not in name}
+        kept = {
+            name: t
+            for name, t in weights.items()
+            if name.startswith(("head", "user")) and "decoder" not in name
+        }
         shared = inputs.shared | kept | {"item_code": item_code}
-        return Weights({"user_code": user_code, "user_offset": inputs.user_offset}, shared).to(device)
+        return Weights({"user_code": user_code, "user_offset": inputs.user_offset}, shared).to(
+            device
+        )
 
     @classmethod
     def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        codes = _code(config, weights["user_code"], users), _code(config, weights["item_code"], items)
+        codes = (
+            _code(config, weights["user_code"], users),
+            _code(config, weights["item_code"], items),
+        )
         rated = cls.rate(config, weights.shared, *codes, weights["trust"])
-        return weights["user_offset"][users] + weights["item_offset"][items] + weights["unit"] * rated
+        return (
+            weights["user_offset"][users] + weights["item_offset"][items] + weights["unit"] * rated
+        )
 
     @classmethod
     def fold_in(cls, config: C, weights: Weights, reviews: Shard) -> Tensors:
         vectors, reading, offset = of_new_users(config, weights, reviews)
-        code = network.encode_ratings(weights.shared, "user", vectors @ weights["user.encoder"], reading)
+        code = network.encode_ratings(
+            weights.shared, "user", vectors @ weights["user.encoder"], reading
+        )
         return {"user_code": network.joined(code), "user_offset": offset}

@@ -21,17 +21,23 @@ class AutoencoderConfig(BatchedConfig):
     table_penalty: NonNegativeFloat = 2.0  # On the encoders' weights by user and by item.
     layer_penalty: NonNegativeFloat = 10.0
 
-    side_rows: PositiveInt | None = 4096  # Of a batch, for every loss but the prediction's. None: the whole batch.
+    side_rows: PositiveInt | None = (
+        4096  # Of a batch, for every loss but the prediction's. None: the whole batch.
+    )
 
     optimizer: Optimizer = "adam"
     learning_rate: PositiveFloat = 0.01
     table_rate: PositiveFloat | None = 0.03  # None: the same as learning_rate.
     halving_steps: PositiveInt | None = 100  # The rates fall as 1 / (1 + step / halving_steps).
-    averaged_steps: PositiveInt = 16  # Predictions use a running average of the weights over about this many steps.
+    averaged_steps: PositiveInt = (
+        16  # Predictions use a running average of the weights over about this many steps.
+    )
 
     leave_out: bool = True  # The rating to predict is taken out of the encoders' inputs.
     residuals: bool = True  # The encoders read, and the head predicts, what leave-out biases miss.
-    profile_units: NonNegativeInt = Field(default=16, le=4096)  # Further units, which read a profile.
+    profile_units: NonNegativeInt = Field(
+        default=16, le=4096
+    )  # Further units, which read a profile.
     product: bool = True  # The prediction includes the centred dot product of the `hidden` units.
     text: bool = True
 
@@ -49,7 +55,9 @@ class AaeRsConfig(AutoencoderConfig):
     lambda1: NonNegativeFloat = 0.001  # The adversarial loss.
     lambda4: NonNegativeFloat = 0.001  # The pull between a review and its rating relation.
     pull: Literal["sum", "mean"] = "mean"
-    noise: NonNegativeFloat | None = 0.1  # Equation 8's scale. None reads it as lambda1; 0 is "without noise".
+    noise: NonNegativeFloat | None = (
+        0.1  # Equation 8's scale. None reads it as lambda1; 0 is "without noise".
+    )
 
 
 PAPER: dict[str, Any] = {

@@ -33,7 +33,9 @@ class Reading:
         return self._map(lambda tensor: sent(tensor, device))
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Reading":
-        return Reading(*(None if t is None else change(t) for t in (self.scale, self.profile, self.own)))
+        return Reading(
+            *(None if t is None else change(t) for t in (self.scale, self.profile, self.own))
+        )
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,19 @@ def _profile(config: AutoencoderConfig, described: Tensor, standard: Tensor) -> 
 class Inputs:
     """The rating vectors as sparse matrices, and everything else that doesn't change in training."""
 
-    def __init__(self, config: AutoencoderConfig, shard: Shard, group: Group, batches: list[Batch]) -> None:
+    def __init__(
+        self, config: AutoencoderConfig, shard: Shard, group: Group, batches: list[Batch]
+    ) -> None:
         domain = shard.catalogue.item_domain
         counts = {"user": shard.by_user.counts, "item": group.sum(shard.by_item.counts.clone())}
-        self.n_users, self.n_items = int(group.total(counts["user"] > 0)), int((counts["item"] > 0).sum())
+        self.n_users, self.n_items = (
+            int(group.total(counts["user"] > 0)),
+            int((counts["item"] > 0).sum()),
+        )
         self.shared: Tensors = {}
-        summary = profiles.Profiles.of(shard, group) if config.residuals or config.profile_units else None
+        summary = (
+            profiles.Profiles.of(shard, group) if config.residuals or config.profile_units else None
+        )
         if summary:
             self.shared |= summary.fitted
 
@@ -75,18 +84,26 @@ class Inputs:
             rating = biases.standardised(shard)
             # Taking a user's own bias out of their vector would leave entries that sum to nothing, from which the
             # one left out could be read back. So each vector is rid of the other side's biases only.
-            entries = {"user": rating - biases.item_without.mean, "item": rating - biases.user_without.mean}
+            entries = {
+                "user": rating - biases.item_without.mean,
+                "item": rating - biases.user_without.mean,
+            }
             target = entries["user"] - biases.user_without.mean
             self.shared |= {
                 "unit": biases.spread,
                 "item_offset": biases.mean[domain] + biases.spread * biases.items.mean,
             }
         else:
-            unit, mean = torch.tensor(shard.catalogue.span / 4, device=shard.device), moments(shard, group)[0]
+            unit, mean = (
+                torch.tensor(shard.catalogue.span / 4, device=shard.device),
+                moments(shard, group)[0],
+            )
             entries = dict.fromkeys(counts, level(shard))
             target = (shard.rating - shard.by_domain(mean)) / unit
             self.shared |= {"unit": unit, "item_offset": mean[domain]}
-        self.user_offset = _user_offset(config, summary.users if summary else None, shard, self.shared)
+        self.user_offset = _user_offset(
+            config, summary.users if summary else None, shard, self.shared
+        )
         if config.leave_out:  # A review's copies would give its rating away.
             entries["user"] = entries["user"] * (shard.copy_of == 0)
         self.vectors: dict[str, Sparse] = {
@@ -102,10 +119,14 @@ class Inputs:
                 side = summary.users if name == "user" else summary.items
                 rows = side.describe(owner(side.sums).sub_(side.terms, alpha=int(config.leave_out)))
                 self.shared[f"{name}_standard"] = standard = profiles.standardiser(rows, group)
-                whole_profile, row_profile = (_profile(config, p, standard) for p in (side.describe(side.sums), rows))
+                whole_profile, row_profile = (
+                    _profile(config, p, standard) for p in (side.describe(side.sums), rows)
+                )
             self.whole[name] = Reading(_scale(config, counts[name]), whole_profile)
             own = entries[name][:, None] if config.leave_out else None
-            reading = Reading(_scale(config, owner(counts[name]) - int(config.leave_out)), row_profile, own)
+            reading = Reading(
+                _scale(config, owner(counts[name]) - int(config.leave_out)), row_profile, own
+            )
             readings[name] = [reading.pick(batch.rows) for batch in batches]
         self.steps = [
             Step(batch, user, item, target[batch.rows])
@@ -113,21 +134,35 @@ class Inputs:
         ]
 
 
-def _user_offset(config: AutoencoderConfig, side: profiles.Side | None, reviews: Shard, shared: Tensors) -> Tensor:
+def _user_offset(
+    config: AutoencoderConfig, side: profiles.Side | None, reviews: Shard, shared: Tensors
+) -> Tensor:
     if side and config.residuals:
         return side.describe(side.sums)[:, profiles.BIAS] * shared["unit"]
     return torch.zeros(reviews.n_users, device=reviews.device)
 
 
-def of_new_users(config: AutoencoderConfig, weights: Weights, reviews: Shard) -> tuple[Sparse, Reading, Tensor]:
+def of_new_users(
+    config: AutoencoderConfig, weights: Weights, reviews: Shard
+) -> tuple[Sparse, Reading, Tensor]:
     """Their rating vectors, their reading and their offsets."""
-    side = profiles.of_new_users(reviews, weights) if config.residuals or config.profile_units else None
+    side = (
+        profiles.of_new_users(reviews, weights)
+        if config.residuals or config.profile_units
+        else None
+    )
     if config.residuals:
         entries = (reviews.rating - reviews.by_item(weights["item_offset"])) / weights["unit"]
     else:
         entries = level(reviews)
     profile = (
-        _profile(config, side.describe(side.sums), weights["user_standard"]) if side and config.profile_units else None
+        _profile(config, side.describe(side.sums), weights["user_standard"])
+        if side and config.profile_units
+        else None
     )
     reading = Reading(_scale(config, reviews.by_user.counts), profile)
-    return reviews.matrix.holding(entries), reading, _user_offset(config, side, reviews, weights.shared)
+    return (
+        reviews.matrix.holding(entries),
+        reading,
+        _user_offset(config, side, reviews, weights.shared),
+    )

@@ -38,10 +38,14 @@ class AaeRs(Autoencoders[AaeRsConfig]):
             + weights.add_matrix("review.decoder", n_words, width + 1, self.start)
             + weights.add("review.bias", torch.zeros(width))
         )
-        self.discriminator = weights.add_layer("discriminator.1", width, config.discriminator_hidden)
+        self.discriminator = weights.add_layer(
+            "discriminator.1", width, config.discriminator_hidden
+        )
         self.discriminator += weights.add_layer("discriminator.2", config.discriminator_hidden, 1)
         noise = torch.randn(_NOISE_ROWS, width, generator=generator(self.seed, "noise"))
-        self.noise = noise.to(self.shard.device) * (config.lambda1 if config.noise is None else config.noise)
+        self.noise = noise.to(self.shard.device) * (
+            config.lambda1 if config.noise is None else config.noise
+        )
 
     @classmethod
     def footprint(cls, config: AaeRsConfig) -> Footprint:
@@ -57,11 +61,18 @@ class AaeRs(Autoencoders[AaeRsConfig]):
         return first + self.weights.add_layer("head.2", self.config.head_hidden, 1, gain=0.1)
 
     @classmethod
-    def head(cls, config: AaeRsConfig, weights: Tensors, user_code: Code, item_code: Code) -> Tensor:
-        user, item = (code[1] if _heads_profile(config) else network.joined(code) for code in (user_code, item_code))
+    def head(
+        cls, config: AaeRsConfig, weights: Tensors, user_code: Code, item_code: Code
+    ) -> Tensor:
+        user, item = (
+            code[1] if _heads_profile(config) else network.joined(code)
+            for code in (user_code, item_code)
+        )
         return network.rate(weights, user * item, config.residuals)
 
-    def fuse(self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors) -> Tensor | float:
+    def fuse(
+        self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors
+    ) -> Tensor | float:
         """Update D, then the review auto-encoder; the rating side follows, and sees both as they now are."""
         if not self.reads_text:
             return 0.0
@@ -71,7 +82,9 @@ class AaeRs(Autoencoders[AaeRsConfig]):
         worded = (sent(words.pattern.offsets, relation.device).diff() > 0).to(relation.dtype)
 
         def pull(code: Tensor, relation: Tensor) -> Tensor:  # Equation 10.
-            return (code - relation).square().sum(1).dot(worded) / (2 * size if config.pull == "mean" else 2)
+            return (code - relation).square().sum(1).dot(worded) / (
+                2 * size if config.pull == "mean" else 2
+            )
 
         code = network.encode_reviews(weights, words)
         losses["review_reconstruction"] = network.review_reconstruction(weights, words, code) / size
@@ -79,20 +92,28 @@ class AaeRs(Autoencoders[AaeRsConfig]):
         own = config.lambda3 * losses["review_reconstruction"] + config.lambda4 * losses["pull"]
         if config.discriminator:
             noisy = relation + self.noise_of(batch)  # Equation 8.
-            terms = network.real_term(weights, noisy.detach()) + network.fake_term(weights, code.detach())
+            terms = network.real_term(weights, noisy.detach()) + network.fake_term(
+                weights, code.detach()
+            )
             losses["adversarial"] = terms.dot(worded) / size  # Equation 7.
-            rule = Rule(self.discriminator, config.discriminator_rate / self.slowing, config.lambda2)
+            rule = Rule(
+                self.discriminator, config.discriminator_rate / self.slowing, config.lambda2
+            )
             weights.descend(-config.lambda1 * losses["adversarial"], rule)  # Equation 14.
             judge = weights.detached("discriminator")
             own = own + network.fake_term(judge, code).dot(worded) * (config.lambda1 / size)
         rule = Rule(self.review_side, config.learning_rate / self.slowing, config.lambda2)
         weights.descend(own, rule)  # Equation 15.
 
-        added = config.lambda4 * pull(network.encode_reviews(weights.detached("review"), words), relation)
+        added = config.lambda4 * pull(
+            network.encode_reviews(weights.detached("review"), words), relation
+        )
         if config.discriminator:
             added = added + network.real_term(judge, noisy).dot(worded) * (config.lambda1 / size)
         return added
 
     def noise_of(self, batch: Batch) -> Tensor:
         """Each review takes a row of a fixed normal table, by its key and the step."""
-        return self.noise.index_select(0, (sent(batch.bits, self.noise.device) + self.steps_done) & (_NOISE_ROWS - 1))
+        return self.noise.index_select(
+            0, (sent(batch.bits, self.noise.device) + self.steps_done) & (_NOISE_ROWS - 1)
+        )

@@ -11,7 +11,9 @@ from raytrain.models.base import Tensors
 from raytrain.models.parameters import layer
 from raytrain.sparse import Sparse
 
-Code = Sequence[Tensor]  # The units that read the rating vector; then, if there are any, those that read the profile.
+Code = Sequence[
+    Tensor
+]  # The units that read the rating vector; then, if there are any, those that read the profile.
 
 
 def encode_ratings(weights: Tensors, side: str, sums: Tensor, reading: Reading) -> Code:
@@ -34,7 +36,9 @@ def encode_reviews(weights: Tensors, words: Sparse) -> Tensor:
 
 def review_reconstruction(weights: Tensors, words: Sparse, code: Tensor) -> Tensor:
     """Equation 2's sum, halved. A decoder's last column is its bias."""
-    missed = words.sample(pad(-code, (0, 1), value=-1), weights["review.decoder"]).sigmoid()  # 1 - sigmoid(x)
+    missed = words.sample(
+        pad(-code, (0, 1), value=-1), weights["review.decoder"]
+    ).sigmoid()  # 1 - sigmoid(x)
     return missed.dot(missed) / 2
 
 
@@ -55,7 +59,9 @@ def fake_term(weights: Tensors, code: Tensor) -> Tensor:
 
 
 def _discriminate(weights: Tensors, inputs: Tensor) -> Tensor:
-    return layer(weights, "discriminator.2", layer(weights, "discriminator.1", inputs).sigmoid_())[:, 0]
+    return layer(weights, "discriminator.2", layer(weights, "discriminator.1", inputs).sigmoid_())[
+        :, 0
+    ]
 
 
 def rate(weights: Tensors, relation: Tensor, centred: bool) -> Tensor:
@@ -63,5 +69,10 @@ def rate(weights: Tensors, relation: Tensor, centred: bool) -> Tensor:
     first, bias = weights["head.1.weight"], weights["head.1.bias"]
     second, shift = weights["head.2.weight"][0], weights["head.2.bias"]
     if centred:  # It reads 4 * relation - 1, and tanh(x) is 2 * sigmoid(2 * x) - 1: both fold into the weights.
-        first, bias, second, shift = 8 * first, 2 * (bias - first.sum(1)), 2 * second, shift - second.sum()
+        first, bias, second, shift = (
+            8 * first,
+            2 * (bias - first.sum(1)),
+            2 * second,
+            shift - second.sum(),
+        )
     return linear(relation, first, bias).sigmoid_() @ second + shift

@@ -30,17 +30,26 @@ def fit_calibration(shard: Shard, group: Group) -> Weights:
     transfer = regress(inputs, wanted, [0.0, 1.0, 0.0], _BIAS_PENALTY, group)
 
     standards = [profiles.standardiser(side, group) for side in (user, item)]
-    both = torch.cat([profiles.standardise(*pair) for pair in zip((user, item), standards, strict=True)], 1)
+    both = torch.cat(
+        [profiles.standardise(*pair) for pair in zip((user, item), standards, strict=True)], 1
+    )
     for_user, for_item = regress(
         both, wanted - inputs @ transfer, [0.0] * both.shape[1], _PROFILE_PENALTY, group
     ).chunk(2)
     item_shift = profiles.standardise(items.describe(items.sums), standards[1]) @ for_item
-    shared = fitted | {"transfer": transfer, "standard": standards[0], "for_user": for_user, "item_shift": item_shift}
+    shared = fitted | {
+        "transfer": transfer,
+        "standard": standards[0],
+        "for_user": for_user,
+        "item_shift": item_shift,
+    }
     return Weights(_user_rows(shard, users, shared), shared)
 
 
 def of_new_users(reviews: Shard, calibration: Weights) -> Weights:
-    return calibration | Weights(_user_rows(reviews, profiles.of_new_users(reviews, calibration), calibration.shared))
+    return calibration | Weights(
+        _user_rows(reviews, profiles.of_new_users(reviews, calibration), calibration.shared)
+    )
 
 
 def _user_rows(reviews: Shard, side: profiles.Side, shared: Tensors) -> Tensors:

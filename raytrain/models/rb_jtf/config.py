@@ -1,6 +1,13 @@
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from raytrain.models.base import ModelConfig, Penalty
 
@@ -10,18 +17,26 @@ class RbJtfConfig(ModelConfig):
     rank: NonNegativeInt = Field(6, le=64)
     concern_rank: PositiveInt = Field(6, le=64)
     solver: Literal["block", "cg"] = "block"
-    relaxation: float = Field(1.0, gt=0, lt=2)  # Of block updates: above 1 they overshoot, and converge sooner.
+    relaxation: float = Field(
+        1.0, gt=0, lt=2
+    )  # Of block updates: above 1 they overshoot, and converge sooner.
     biases: bool = True
     bayesian: bool = True  # Learn the penalties of users and items, starting from `penalty`.
     penalty: Penalty = 5.0
     aspect_penalty: Penalty | None = 100.0  # None: the same as `penalty`.
     domain_weight: NonNegativeFloat = 1.0  # Of the auxiliary domain; the target's is 1.
     pull: NonNegativeFloat = 10.0  # Between similar aspects of the two domains.
-    calibrate: bool = True  # Learn how much of an auxiliary taste carries over to a user new to the target.
+    calibrate: bool = (
+        True  # Learn how much of an auxiliary taste carries over to a user new to the target.
+    )
 
-    sentiment_weight: NonNegativeFloat = 0.5  # How far sentiment moves an aspect's rating from the review's stars.
+    sentiment_weight: NonNegativeFloat = (
+        0.5  # How far sentiment moves an aspect's rating from the review's stars.
+    )
     aspect_weight: NonNegativeFloat = 0.1  # Of an aspect's entry, against 1 for the stars'.
-    overall_share: float = Field(0.5, ge=0, le=1)  # The stars' own aspect's part of a prediction. 0 leaves it out.
+    overall_share: float = Field(
+        0.5, ge=0, le=1
+    )  # The stars' own aspect's part of a prediction. 0 leaves it out.
     concern_floor: PositiveFloat = 0.01
 
     mitigation: NonNegativeInt = Field(

@@ -17,7 +17,11 @@ Point = Sequence[Tensor]  # For users, items and aspects.
 
 def squared_error(joint: Joint, users: Tensor, items: Tensor, aspects: Tensor) -> Tensor:
     """This worker's weighted squared error, less that of predicting zero."""
-    linear, quadratic, members = joint.observed.linear, joint.observed.quadratic, joint.observed.members
+    linear, quadratic, members = (
+        joint.observed.linear,
+        joint.observed.quadratic,
+        joint.observed.members,
+    )
     model = linear.values.sample(linear.cube.fibres(items, aspects), users)
     error = -2 * (model * linear.values.stored).sum(dtype=torch.float64)
     if members is None:
@@ -25,7 +29,9 @@ def squared_error(joint: Joint, users: Tensor, items: Tensor, aspects: Tensor) -
     user, item, weights = quadratic.entries
     pairs = user(users) * item(items)
     for in_domain, of_domain in zip(weights, members.to(aspects), strict=True):
-        error = error + (_gram(pairs, in_domain) * _gram(aspects, of_domain)).sum(dtype=torch.float64)
+        error = error + (_gram(pairs, in_domain) * _gram(aspects, of_domain)).sum(
+            dtype=torch.float64
+        )
     return error
 
 
@@ -35,8 +41,13 @@ def _gram(rows: Tensor, weights: Tensor) -> Tensor:
 
 def gradient(joint: Joint) -> list[Tensor]:
     """Of the whole objective."""
-    point = [part.detach().requires_grad_() for part in (joint.users.mean, joint.items.mean, joint.aspects.mean)]
-    for_users, *shared = torch.autograd.grad(squared_error(joint, *point), point, materialize_grads=True)
+    point = [
+        part.detach().requires_grad_()
+        for part in (joint.users.mean, joint.items.mean, joint.aspects.mean)
+    ]
+    for_users, *shared = torch.autograd.grad(
+        squared_error(joint, *point), point, materialize_grads=True
+    )
     for_items, for_aspects = joint.group.sum_each(shared)
     for_aspects = for_aspects + torch.autograd.grad(joint.aspects.cost(point[2]), point[2])[0]
     return [_with_prior(for_users, joint.users), _with_prior(for_items, joint.items), for_aspects]
@@ -45,7 +56,8 @@ def gradient(joint: Joint) -> list[Tensor]:
 def _with_prior(gradient: Tensor, factors: Factors) -> Tensor:
     whole = torch.zeros_like(gradient)
     whole[:, factors.free] = (
-        gradient[:, factors.free] + 2 * (factors.mean[:, factors.free] - factors.centre) @ factors.precision
+        gradient[:, factors.free]
+        + 2 * (factors.mean[:, factors.free] - factors.centre) @ factors.precision
     )
     return whole
 
@@ -63,7 +75,9 @@ def along(joint: Joint, direction: Point) -> np.ndarray:
         own += _antidiagonals((model * quadratic.values.stored) @ model.T)
     else:
         user, item, weights = quadratic.entries
-        pairs = torch.cat(_product([user(part) for part in users], [item(part) for part in items]), 1)
+        pairs = torch.cat(
+            _product([user(part) for part in users], [item(part) for part in items]), 1
+        )
         width = point[0].shape[1]
         for in_domain, of_domain in zip(weights, observed.members.to(pairs), strict=True):
             left = _gram(pairs, in_domain).double().view(3, width, 3, width)
@@ -74,24 +88,37 @@ def along(joint: Joint, direction: Point) -> np.ndarray:
     own[:3] += _prior_along(joint.users, direction[0])
     whole = joint.group.sum(own)
     whole[0] += joint.squares
-    before, here, after = (joint.aspects.cost(point[2].double() + t * direction[2]) for t in (-1, 0, 1))
+    before, here, after = (
+        joint.aspects.cost(point[2].double() + t * direction[2]) for t in (-1, 0, 1)
+    )
     whole[:3] += _prior_along(joint.items, direction[1]) + torch.stack(
         [here, (after - before) / 2, (after + before) / 2 - here]
     )
     return whole.cpu().numpy()
 
 
-def _product(left: Point, right: Point, multiply: Callable[[Tensor, Tensor], Tensor] = torch.mul) -> list[Tensor]:
+def _product(
+    left: Point, right: Point, multiply: Callable[[Tensor, Tensor], Tensor] = torch.mul
+) -> list[Tensor]:
     """Of two polynomials whose coefficients are tensors."""
     return [
-        reduce(torch.add, (multiply(a, right[power - i]) for i, a in enumerate(left) if 0 <= power - i < len(right)))
+        reduce(
+            torch.add,
+            (
+                multiply(a, right[power - i])
+                for i, a in enumerate(left)
+                if 0 <= power - i < len(right)
+            ),
+        )
         for power in range(len(left) + len(right) - 1)
     ]
 
 
 def _antidiagonals(square: Tensor) -> Tensor:
     flipped = square.flip(1)
-    return torch.stack([flipped.diagonal(offset).sum() for offset in range(len(square) - 1, -len(square), -1)])
+    return torch.stack(
+        [flipped.diagonal(offset).sum() for offset in range(len(square) - 1, -len(square), -1)]
+    )
 
 
 def _prior_along(factors: Factors, direction: Tensor) -> Tensor:
@@ -103,21 +130,32 @@ def _prior_along(factors: Factors, direction: Tensor) -> Tensor:
 class ConjugateGradient:
     def __init__(self, joint: Joint) -> None:
         self.joint = joint
-        self.slope, self.direction = ([torch.zeros_like(part) for part in self._point] for _ in range(2))
+        self.slope, self.direction = (
+            [torch.zeros_like(part) for part in self._point] for _ in range(2)
+        )
 
     @property
     def _point(self) -> list[Tensor]:
         return [self.joint.users.mean, self.joint.items.mean, self.joint.aspects.mean]
 
     def _dot(self, left: Point, right: Point) -> float:
-        users, items, aspects = ((a * b).sum(dtype=torch.float64) for a, b in zip(left, right, strict=True))
+        users, items, aspects = (
+            (a * b).sum(dtype=torch.float64) for a, b in zip(left, right, strict=True)
+        )
         return float(self.joint.group.sum(users) + items + aspects)
 
     def step(self) -> float:
         """Returns the objective."""
         slope, before = gradient(self.joint), self._dot(self.slope, self.slope)
-        beta = max(0.0, (self._dot(slope, slope) - self._dot(slope, self.slope)) / before) if before else 0.0
-        self.slope, self.direction = slope, [beta * old - new for old, new in zip(self.direction, slope, strict=True)]
+        beta = (
+            max(0.0, (self._dot(slope, slope) - self._dot(slope, self.slope)) / before)
+            if before
+            else 0.0
+        )
+        self.slope, self.direction = (
+            slope,
+            [beta * old - new for old, new in zip(self.direction, slope, strict=True)],
+        )
         coefficients = along(self.joint, self.direction)
         if not np.isfinite(coefficients).all():
             return float("nan")
@@ -135,4 +173,6 @@ class ConjugateGradient:
         return Weights({f"{name}/0": parts[0] for name, parts in named.items()}, shared)
 
     def restore(self, state: Weights) -> None:
-        self.slope, self.direction = ([state[f"{name}/{k}"] for k in range(3)] for name in ("slope", "direction"))
+        self.slope, self.direction = (
+            [state[f"{name}/{k}"] for k in range(3)] for name in ("slope", "direction")
+        )

@@ -26,14 +26,18 @@ class Term:
 
     @cached_property
     def blocks(self) -> list[Sparse]:
-        return [self.values.rows(block.fibres.start, block.fibres.stop) for block in self.cube.blocks]
+        return [
+            self.values.rows(block.fibres.start, block.fibres.stop) for block in self.cube.blocks
+        ]
 
     @cached_property
     def entries(self) -> tuple[Lookup, Lookup, Tensor]:
         """Each entry's user and item, and its value as a row for each layer, which is 0 outside the entry's own."""
         cube, pattern = self.cube, self.values.pattern
         fibre = torch.repeat_interleave(pattern.offsets.diff())
-        in_layer = cube.layer.index[fibre] == torch.arange(cube.shape[2], device=fibre.device)[:, None]
+        in_layer = (
+            cube.layer.index[fibre] == torch.arange(cube.shape[2], device=fibre.device)[:, None]
+        )
         return (
             Lookup(pattern.columns, cube.shape[0]),
             Lookup(cube.item.index[fibre], cube.shape[1]),
@@ -57,9 +61,16 @@ class Observed:
 
     @classmethod
     def of(cls, cube: Cube, values: Tensor, weights: Tensor) -> "Observed":
-        linear, quadratic = Term(cube, cube.holding(weights * values)), Term(cube, cube.holding(weights))
+        linear, quadratic = (
+            Term(cube, cube.holding(weights * values)),
+            Term(cube, cube.holding(weights)),
+        )
         return cls(
-            linear, quadratic, None, (weights * values**2).sum(dtype=torch.float64), weights.sum(dtype=torch.float64)
+            linear,
+            quadratic,
+            None,
+            (weights * values**2).sum(dtype=torch.float64),
+            weights.sum(dtype=torch.float64),
         )
 
 
@@ -94,33 +105,45 @@ def aspect_ratings(
     shift = (mentions.sentiment - by_review(usual)) * (config.sentiment_weight * half_scale)
     parts = []  # review, aspect, shift from the stars, weight
     if config.aspect_weight:
-        parts.append((mentions.review, mentions.aspect, shift, torch.full_like(shift, config.aspect_weight)))
+        parts.append(
+            (mentions.review, mentions.aspect, shift, torch.full_like(shift, config.aspect_weight))
+        )
     if config.aspect_weight and config.mitigation:
         review, aspect, estimate, reliability = _estimates(config, shard, mentions, shift)
         parts.append((review, aspect, estimate, reliability * config.aspect_weight))
     if config.overall_share:
         every = torch.arange(len(shard), dtype=torch.int32, device=shard.device)
-        parts.append((every, n_aspects + shard.domain, torch.zeros_like(stars), torch.ones_like(stars)))
+        parts.append(
+            (every, n_aspects + shard.domain, torch.zeros_like(stars), torch.ones_like(stars))
+        )
     review, aspect, shift, weight = (torch.cat(column) for column in zip(*parts, strict=True))
-    if config.overall_share:  # Every entry repeats the review's stars, which are one observation all the same.
+    if (
+        config.overall_share
+    ):  # Every entry repeats the review's stars, which are one observation all the same.
         weight = weight / torch.zeros_like(stars).index_add_(0, review, weight)[review]
     shape = shard.n_users, shard.catalogue.n_items, n_aspects + shard.catalogue.n_domains
     cube = Cube(shard.user[review], shard.item[review], aspect, shape)
     return Observed.of(cube, stars[review] + shift, weight * _domain_weights(config, shard)[review])
 
 
-def _estimates(config: RbJtfConfig, shard: Shard, mentions: Mentions, shift: Tensor) -> tuple[Tensor, ...]:
+def _estimates(
+    config: RbJtfConfig, shard: Shard, mentions: Mentions, shift: Tensor
+) -> tuple[Tensor, ...]:
     """Sparsity mitigation. A user's usual shift on a favourite aspect stands in where a review is silent on it."""
     n_aspects, n_domains = len(shard.catalogue.aspect_domain), shard.catalogue.n_domains
     writer = shard.user.long() * n_domains + shard.domain
-    habits, habit = (writer[mentions.review] * n_aspects + mentions.aspect).unique(return_inverse=True)
+    habits, habit = (writer[mentions.review] * n_aspects + mentions.aspect).unique(
+        return_inverse=True
+    )
     by_habit = Lookup(habit.int(), len(habits))
     count, owner = by_habit.counts, habits // max(n_aspects, 1)
     order = (owner * (1 << 24) - count.long().clamp(max=(1 << 24) - 1)).argsort(stable=True)
     place = torch.empty_like(order)  # Among the writer's habits, the most frequent first.
     place[order] = torch.arange(len(order), device=order.device) - torch.searchsorted(owner, owner)
     chosen = (place < config.mitigation).nonzero()[:, 0]
-    favourites = torch.full((shard.n_users * n_domains, config.mitigation), -1, dtype=torch.int32, device=shard.device)
+    favourites = torch.full(
+        (shard.n_users * n_domains, config.mitigation), -1, dtype=torch.int32, device=shard.device
+    )
     favourites[owner[chosen], place[chosen]] = chosen.int()
 
     wanted = favourites[writer]
@@ -144,7 +167,9 @@ def concern_degrees(config: RbJtfConfig, shard: Shard, mentions: Mentions) -> Ob
         (*users_and_items, len(catalogue.aspect_domain)),
     )
     reviewed = Cube(shard.user, shard.item, shard.domain, (*users_and_items, catalogue.n_domains))
-    members = (catalogue.aspect_domain == torch.arange(catalogue.n_domains, device=shard.device)[:, None]).float()
+    members = (
+        catalogue.aspect_domain == torch.arange(catalogue.n_domains, device=shard.device)[:, None]
+    ).float()
     weighted = weights[mentions.review] * degree
     return Observed(
         Term(stored, stored.holding(weighted)),

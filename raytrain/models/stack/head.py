@@ -30,7 +30,9 @@ def fit_head(
     for rows, gate, wanted in zip(*(t.split(4096) for t in (inputs, gates, target)), strict=True):
         rows = standardise(rows, standard)
         gated = torch.nn.functional.pad(rows, (0, 1), value=1)[:, :, None] * gate[:, None]
-        expanded = torch.cat([gated.flatten(1), torch.addmm(phase, rows, frequency).cos_() * 0.7, wanted[:, None]], 1)
+        expanded = torch.cat(
+            [gated.flatten(1), torch.addmm(phase, rows, frequency).cos_() * 0.7, wanted[:, None]], 1
+        )
         gram += expanded.T @ expanded
     gram = group.sum(gram)
     gram.diagonal().add_(config.penalty)

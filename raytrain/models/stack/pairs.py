@@ -22,19 +22,27 @@ def pair_features(config: StackConfig, weights: Weights, users: Tensor, items: T
         both, user, item, neither = (
             model.score(settings, own, u, i) for i in (items, nothing) for u in (users, nobody)
         )
-        features.append((both - user - item + neither) / own["spread"])  # What biases alone can't say.
+        features.append(
+            (both - user - item + neither) / own["spread"]
+        )  # What biases alone can't say.
     shape = torch.broadcast_shapes(users.shape, items.shape)
     return torch.stack(features, -1) if features else torch.zeros(*shape, 0, device=users.device)
 
 
-def fold_in(config: StackConfig, weights: Weights, reviews: Shard, errors: Tensor, text_sum: Tensor | None) -> Weights:
+def fold_in(
+    config: StackConfig, weights: Weights, reviews: Shard, errors: Tensor, text_sum: Tensor | None
+) -> Weights:
     """`weights` with the users described by `reviews` alone."""
     users = Weights()
     if config.neighbours:
-        tables = neighbours.user_tables(reviews, errors, text_sum, weights.part("neighbours").part("item").shared)
+        tables = neighbours.user_tables(
+            reviews, errors, text_sum, weights.part("neighbours").part("item").shared
+        )
         users |= Weights(tables).under("neighbours/user")
     for name in config.members:
-        users |= Weights(model_class(name).fold_in(_SETTINGS[name], weights.part(name), reviews)).under(name)
+        users |= Weights(
+            model_class(name).fold_in(_SETTINGS[name], weights.part(name), reviews)
+        ).under(name)
     return weights | users
 
 
@@ -50,16 +58,23 @@ def luck_of(shard: Shard, folds: int, seed: int) -> Tensor:
     copy_of = shard.copy_of.cpu().numpy().astype(np.uint64)
     keys = np.where(copy_of > 0, mix(author, copy_of), shard.keys)
     fold = draw(keys, seed, "fold") % np.uint64(folds)
-    return torch.from_numpy((fold + uniform(keys, seed, "head") * (1 - 1e-9)) / folds).to(shard.device)
+    return torch.from_numpy((fold + uniform(keys, seed, "head") * (1 - 1e-9)) / folds).to(
+        shard.device
+    )
 
 
 class Folds:
     def __init__(self, config: StackConfig, shard: Shard, group: Group, seed: int) -> None:
         self.config, self.shard, self.group, self.seed = config, shard, group, seed
         biases = fit_biases(shard, group)
-        self.errors = [biases.standardised(shard) - side.mean for side in (biases.item_without, biases.user_without)]
+        self.errors = [
+            biases.standardised(shard) - side.mean
+            for side in (biases.item_without, biases.user_without)
+        ]
         worded = config.text and config.neighbours and shard.catalogue.n_words
-        self.text: Tensors = neighbours.fit_text(shard, config.neighbours, group, seed) if worded else {}
+        self.text: Tensors = (
+            neighbours.fit_text(shard, config.neighbours, group, seed) if worded else {}
+        )
         self.text_sums = self._text_sums(shard)
 
     def _text_sums(self, reviews: Shard) -> list[Tensor] | None:
@@ -74,11 +89,13 @@ class Folds:
                 sums = [whole - part for whole, part in zip(sums, less, strict=True)]
         weights = Weights(shared=self.text).under("text")
         if config.neighbours:
-            weights |= neighbours.fit_neighbours(reviews, errors, sums, config.neighbours, self.group, self.seed).under(
-                "neighbours"
-            )
+            weights |= neighbours.fit_neighbours(
+                reviews, errors, sums, config.neighbours, self.group, self.seed
+            ).under("neighbours")
         for name in config.members:
-            model = model_class(name)(_SETTINGS[name], Setup(reviews, reviews, self.group, self.seed))
+            model = model_class(name)(
+                _SETTINGS[name], Setup(reviews, reviews, self.group, self.seed)
+            )
             for number in range(config.member_epochs):
                 model.epoch(number + 1)
             weights |= model.export().under(name)
@@ -98,12 +115,20 @@ class Folds:
             views = [(weights, in_fold & ~as_cold)]
             if (in_fold & as_cold).any():
                 views.append(
-                    (fold_in(config, weights, elsewhere, self.errors[0][auxiliary], text_sum), in_fold & as_cold)
+                    (
+                        fold_in(config, weights, elsewhere, self.errors[0][auxiliary], text_sum),
+                        in_fold & as_cold,
+                    )
                 )
             for view, chosen in views:
                 for places in chosen.nonzero()[:, 0].split(1 << 14):
                     found.append(
-                        (places, pair_features(config, view, shard.user[rows[places]], shard.item[rows[places]]))
+                        (
+                            places,
+                            pair_features(
+                                config, view, shard.user[rows[places]], shard.item[rows[places]]
+                            ),
+                        )
                     )
         places, features = (torch.cat(column) for column in zip(*found, strict=True))
         return torch.empty_like(features).index_copy_(0, places, features)
