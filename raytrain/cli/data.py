@@ -23,12 +23,18 @@ def inspect(
     where: o.Where = None,
     business: o.Business = None,
     time_format: o.TimeFormat = None,
+    encoding: o.Encoding = None,
     as_json: o.Json = False,
 ) -> None:
     """Show what is in review files."""
     o.show(
         raytrain.inspect(
-            files, columns=columns, where=where, business=business, time_format=time_format
+            files,
+            columns=columns,
+            where=where,
+            business=business,
+            time_format=time_format,
+            encoding=encoding,
         ),
         as_json,
     )
@@ -55,6 +61,7 @@ def prepare(
     ] = None,
     business: o.Business = None,
     time_format: o.TimeFormat = None,
+    encoding: o.Encoding = None,
     vocabulary: Annotated[int, Option(help="The most words to keep.")] = 10_000,
     aspects: Annotated[
         str, Option(help="auto, mined, off, or a file that lists aspects.")

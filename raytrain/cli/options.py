@@ -29,6 +29,9 @@ Business = Annotated[
     str | None, Option(metavar="FILE", help="Yelp's business file, for --where category=...")
 ]
 TimeFormat = Annotated[str | None, Option(help="For ambiguous dates, such as %d/%m/%Y.")]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of text files that are not UTF-8, such as cp1252.")
+]
 
 
 def show(result: Any, as_json: bool) -> None:

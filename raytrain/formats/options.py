@@ -1,5 +1,6 @@
 """What a user can say about how files are read."""
 
+import codecs
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ class ReadOptions(Settings):
     """Yelp's business file, in which `where` finds the columns that reviews lack."""
     time_format: str | None = None
     """A strptime format, for dates that are ambiguous or unusual."""
+    encoding: str | None = None
+    """The codec of text files, under Python's own name for it. None means UTF-8."""
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -85,6 +88,20 @@ class ReadOptions(Settings):
     @classmethod
     def _read_business(cls, given: Any) -> Any:
         return str(given) if isinstance(given, os.PathLike | Place) else given
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str | None) -> str | None:
+        if encoding is None:
+            return None
+        try:
+            # Unlike the lookup, this refuses codecs such as base64 that don't decode to text.
+            "a".encode(encoding).decode(encoding)
+        except (LookupError, ValueError):
+            raise ValueError(
+                "this is not a text encoding; common ones are cp1252, latin-1 and utf-16"
+            ) from None
+        return codecs.lookup(encoding).name
 
     @property
     def conditions(self) -> list[Condition]:

@@ -43,10 +43,16 @@ def read_reviews(inputs: Inputs, options: ReadOptions | None = None) -> pa.Table
     )
 
 
-def read_pairs(pairs: Inputs, columns: Mapping[str, str] | Sequence[str] | None = None) -> pa.Table:
+def read_pairs(
+    pairs: Inputs,
+    columns: Mapping[str, str] | Sequence[str] | None = None,
+    *,
+    encoding: str | None = None,
+) -> pa.Table:
     """The `user` and `item` of every row, in order. A broken row is an error, since results are matched by position."""
+    options = ReadOptions.checked({"columns": columns, "encoding": encoding}, "the pairs")
     tables = []
-    for source in open_sources(pairs, ReadOptions.checked({"columns": columns}, "--column"), PAIRS):
+    for source in open_sources(pairs, options, PAIRS):
         for piece in source.pieces():
             batch = piece.read()
             for broken in batch.skipped.slice(0, 1).to_pylist():

@@ -91,4 +91,5 @@ def recorded(domains: list[DomainInput]) -> dict[str, Any]:
         "auxiliary_where": list(others[0].options.where) if others else [],
         "business": target.options.business,
         "time_format": target.options.time_format,
+        "encoding": target.options.encoding,
     }

@@ -46,6 +46,7 @@ def prepare(
     auxiliary_where: Filter = None,
     business: PlaceLike | None = None,
     time_format: str | None = None,
+    encoding: str | None = None,
     vocabulary: int = 10_000,
     aspects: AspectsLike = "auto",
     max_aspects: int = 40,
@@ -71,7 +72,13 @@ def prepare(
         "buckets": buckets,
     }
     config, place = PrepareConfig.checked(settings, "prepare"), Place.of(out)
-    reading = {"columns": columns, "where": where, "business": business, "time_format": time_format}
+    reading = {
+        "columns": columns,
+        "where": where,
+        "business": business,
+        "time_format": time_format,
+        "encoding": encoding,
+    }
     domains = open_domains(files, auxiliary, config.split_column, auxiliary_where, **reading)
     if config.split == "cold" and len(domains) == 1:
         raise RaytrainError(
