@@ -4,6 +4,8 @@ import os
 import shlex
 from collections.abc import Mapping
 
+from raytrain.printing import printable, without_passwords
+
 # The command line sets this variable, and hands it on to Ray's workers.
 COMMAND_LINE = "RAYTRAIN_COMMAND_LINE"
 _FLAGS = {"columns": "--column", "settings": "--set"}
@@ -12,8 +14,12 @@ _FLAGS = {"columns": "--column", "settings": "--set"}
 class RaytrainError(Exception):
     """A problem that the user can mend.
 
-    The command line prints it as one message and exits with status 2.
+    The command line prints it as one message and exits with status 2. The message may quote
+    users' files, so its control characters are spelt out.
     """
+
+    def __str__(self) -> str:
+        return printable(without_passwords(super().__str__()))
 
 
 class DivergedError(RaytrainError):

@@ -1,27 +1,46 @@
-"""Results as plain text."""
+"""Plain text that is safe to show on a terminal."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+_USER_AND_PASSWORD = re.compile(r"(?<=://)[^\s/@:]*:\S*@|(?<=://)[^\s/@]+@")
+
+
+def printable(text: object) -> str:
+    """Return `text` with its control characters, line breaks included, spelt out as escapes."""
+    whole = str(text)
+    if whole.isprintable():
+        return whole
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in whole
+    )
+
+
+def without_passwords(text: str) -> str:
+    """Return `text` with the `user:password@` of every address hidden."""
+    return _USER_AND_PASSWORD.sub("***@", text)
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 4) -> str:
-    """Aligned columns: text to the left, numbers to the right. Control characters in users' text are spelt out."""
-
-    def cell(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:.{digits}f}"
-        if isinstance(value, int) and not isinstance(value, bool):
-            return f"{value:,}"
-        return "" if value is None else str(value) if str(value).isprintable() else repr(value)
-
+    """Lay out aligned columns, with text to the left and numbers to the right."""
     body = [list(row) for row in rows]
-    left = [any(isinstance(row[k], str) for row in body) for k in range(len(header))]
-    lines = [[cell(value) for value in row] for row in [header, *body]]
-    widths = [max(len(line[k]) for line in lines) for k in range(len(header))]
-    return "\n".join(
-        "  ".join(
-            c.ljust(w) if flush else c.rjust(w)
-            for c, w, flush in zip(line, widths, left, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    lines = [[_cell(value, digits) for value in row] for row in [header, *body]]
+    for column in range(len(header)):
+        width = max(len(line[column]) for line in lines)
+        is_text = any(isinstance(row[column], str) for row in body)
+        pad = str.ljust if is_text else str.rjust
+        for line in lines:
+            line[column] = pad(line[column], width)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _cell(value: Any, digits: int) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:z.{digits}f}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return printable(value)
