@@ -21,6 +21,9 @@ from raytrain.formats.schema import (
 from raytrain.formats.times import to_milliseconds
 
 ANONYMOUS = "the reviewer is anonymous"
+SPREADSHEET_ERROR = "a spreadsheet has replaced the id by an error"
+ORDINARY_REASONS = frozenset({ANONYMOUS, SPREADSHEET_ERROR})
+"""Reasons for skipping a row that do not count towards a file being broken."""
 NOT_A_NUMBER = "the rating is not a number"
 NEW_USER = "new"
 
