@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from raytrain.models.group import Group
-from raytrain.models.shard import Shard
+from raytrain.models.shard import TARGET, Shard
 from raytrain.settings import Settings
 
 Tensors = dict[str, Tensor]
@@ -117,7 +117,16 @@ class Model(ABC, Generic[C]):
 
     @classmethod
     def lacks(cls, manifest: dict[str, Any]) -> str | None:
-        """What this model needs that the DATA with this manifest doesn't have."""
+        """What this model needs that the DATA with this manifest doesn't have.
+
+        A model that needs more than ratings asks this method first.
+        """
+        low, high = manifest["scales"][TARGET]
+        if low == high:
+            return (
+                f"ratings that differ, but every target rating that it may read is {low:g}, "
+                "so these are interactions without ratings"
+            )
         return None
 
     @classmethod
@@ -184,11 +193,17 @@ def dot(users: Tensor, items: Tensor) -> Tensor:
 
 
 def moments(shard: Shard, group: Group) -> tuple[Tensor, Tensor]:
-    """Each domain's mean rating, and the standard deviation of all ratings about those means."""
+    """Each domain's mean rating, and the standard deviation of all ratings about those means.
+
+    A domain without reviews gets the mean of all, and with no reviews at all (as in a fold of tiny
+    data) that is the middle of the scale.
+    """
     rating = shard.rating.double()
     count, first, second = group.sum(
         shard.by_domain.sum(torch.stack([rating**0, rating, rating**2], 1))
     ).T
-    mean = torch.where(count > 0, first / count, first.sum() / count.sum())
-    spread = ((second - mean * first).sum() / count.sum()).clamp(min=0).sqrt()
+    reviews = count.sum()
+    overall = torch.where(reviews > 0, first.sum() / reviews, sum(shard.catalogue.scale) / 2)
+    mean = torch.where(count > 0, first / count, overall)
+    spread = ((second - mean * first).sum() / reviews.clamp(min=1)).clamp(min=0).sqrt()
     return mean.float(), spread.clamp(min=1e-3 * shard.catalogue.span).float()

@@ -7,6 +7,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from raytrain.errors import argument
 from raytrain.models.base import Footprint, Model, Setup, Tensors, Units, Weights
 from raytrain.models.mf import ITEM_BIAS, Mf, MfConfig
 from raytrain.models.parameters import Parameters, Rule, layer
@@ -54,9 +55,11 @@ class Emcdr(Model[EmcdrConfig]):
 
     @classmethod
     def lacks(cls, manifest: dict[str, Any]) -> str | None:
-        return (
-            None if len(manifest["scales"]) > 1 else "a second domain, from `prepare --auxiliary`"
-        )
+        if lack := super().lacks(manifest):
+            return lack
+        if len(manifest["scales"]) == 1:
+            return f"a second domain, which `prepare` takes as {argument('auxiliary')}"
+        return None
 
     @classmethod
     def footprint(cls, config: EmcdrConfig) -> Footprint:

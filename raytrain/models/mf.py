@@ -169,6 +169,8 @@ class TextFactorisation(Factorisation[C]):
 
     @classmethod
     def lacks(cls, manifest: dict[str, Any]) -> str | None:
+        if lack := super().lacks(manifest):
+            return lack
         return None if manifest["n_words"] else "review text"
 
 

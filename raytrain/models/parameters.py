@@ -159,8 +159,8 @@ class Parameters(dict[str, Tensor]):
                 momentum=0,
                 dampening=0,
                 nesterov=False,
-                **common,
-            )  # type: ignore[arg-type]
+                **common,  # type: ignore[arg-type]
+            )
         else:
             first, second, steps = (
                 [part[name] for name in rule.names] for part in self.adam.values()
@@ -176,8 +176,8 @@ class Parameters(dict[str, Tensor]):
                 beta1=0.9,
                 beta2=0.99,
                 eps=1e-8,
-                **common,
-            )  # type: ignore[arg-type]
+                **common,  # type: ignore[arg-type]
+            )
 
     def state(self) -> Weights:
         state = Weights()

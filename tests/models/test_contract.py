@@ -1,6 +1,7 @@
 """What every model promises. A model that is added to the registry is held to all of it."""
 
 import shutil
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ import pytest
 import torch
 
 import raytrain
-from raytrain import synthetic
+from raytrain import RaytrainError, synthetic
+from raytrain.data import Data
 from raytrain.models import MODELS
 from raytrain.models.group import Group
 from raytrain.models.registry import configure, model_class
@@ -199,26 +201,80 @@ def test_a_grid_of_scores_is_the_scores_of_its_pairs(name, data, trained):
     )
 
 
-@pytest.fixture(scope="module")
-def awkward(tmp_path_factory):
-    folder, rows, books = (
-        tmp_path_factory.mktemp("awkward"),
-        reviews("films", 400).to_pandas(),
-        reviews("books", 400),
-    )
-    tables = {
-        "constant": rows.assign(rating=3),
-        "tiny": rows.head(6),
-        "signed": rows.assign(rating=rows.rating * 50 - 150),
-    }
+def few(users, items, ratings, text="The plot is good", **columns):
+    """A table in which each letter of `users` and of `items` is an id."""
+    ids = {"user": list(users), "item": list(items)}
+    return pd.DataFrame(ids | {"rating": ratings, "text": text} | columns)
+
+
+def awkward_tables():
+    """Target reviews by kind. With a column `part`, that is the split."""
+    films = reviews("films", 400).to_pandas()
     return {
-        key: (t, raytrain.prepare(t, folder / key, auxiliary=books, buckets=4))
-        for key, t in tables.items()
+        "signed": films.assign(rating=films.rating * 50 - 150),
+        "two rows": few("ab", "xy", [1, 5], part=["train", "valid"]),
+        "five rows": few("aabbc", "xyxzy", [1, 5, 3, 4, 2]),
+        "one user": few("aaaaaa", "uvwxyz", [1, 5, 3, 4, 2, 4], "Good plot"),
+        "one item": few("abcdef", "xxxxxx", [1, 5, 3, 4, 2, 4]),
+        "nothing shared": few("abcdef", "uvwxyz", [1, 5, 3, 4, 2, 4]),
+        "no words": few("aabbcc", "xyxzyz", [1, 5, 3, 4, 2, 4], text=""),
+        "one train rating": few("aabb", "xyxz", [3, 3, 3, 5], part=["train"] * 3 + ["valid"]),
+        "one copied review": few(
+            "aaab",
+            "xyzx",
+            [2, 2, 2, 5],
+            "The plot is not very good",
+            part=["train"] * 3 + ["valid"],
+        ),
     }
 
 
-@pytest.mark.parametrize("kind", ["constant", "tiny", "signed"])
-def test_awkward_data_gives_ratings_on_its_scale(name, kind, awkward, tmp_path):
-    rows, data = awkward[kind]
-    found = predictions(raytrain.train(name, data, tmp_path / "run", settings=SHORT), rows)
+@pytest.fixture(scope="module", params=product(awkward_tables(), (1, 2)), ids=str)
+def awkward(request, tmp_path_factory):
+    """The target's reviews and their DATA, of one domain or two. Most buckets are empty."""
+    kind, domains = request.param
+    rows = awkward_tables()[kind]
+    options = {"aspects": ["plot"], "buckets": 4}
+    if "part" in rows:
+        options["split"] = "column:part"
+    if domains == 2:
+        options["auxiliary"] = few([rows.user[0], "g"], "pq", [2, 4], rows.text[0])
+    return rows, raytrain.prepare(rows, tmp_path_factory.mktemp("awkward") / "data", **options)
+
+
+@pytest.mark.parametrize(("name", "preset"), PRESETS)
+def test_awkward_data_gives_ratings_on_its_scale(name, preset, awkward, tmp_path):
+    rows, data = awkward
+    if model_class(name).lacks(Data.open(data).manifest):
+        with pytest.raises(RaytrainError, match=r"needs (a second domain|aspects|review text)"):
+            raytrain.train(name, data, tmp_path / "run", preset=preset)
+        return
+    run = raytrain.train(name, data, tmp_path / "run", preset=preset, settings=SHORT)
+    found = predictions(run, rows)
     assert rows.rating.min() <= found.min() <= found.max() <= rows.rating.max()
+
+
+@pytest.mark.parametrize(("name", "preset"), PRESETS)
+def test_a_worker_may_have_no_reviews(name, preset, tmp_path):
+    rows = awkward_tables()["one user"]
+    books = few("aa", "pq", [2, 4])
+    data = raytrain.prepare(rows, tmp_path / "data", auxiliary=books, aspects=["plot"], buckets=2)
+    scores = pd.concat(
+        on_threads(2, lambda group: fitted_scores(name, data, group, preset, **SHORT))
+    )
+    assert len(scores) == 1
+    assert np.isfinite(scores.to_numpy()).all()
+
+
+@pytest.fixture(scope="module")
+def interactions(tmp_path_factory):
+    """DATA whose target ratings are all the same."""
+    rows = reviews("films", 400).to_pandas().assign(rating=3)
+    folder = tmp_path_factory.mktemp("interactions")
+    return raytrain.prepare(rows, folder / "data", auxiliary=reviews("books", 400))
+
+
+def test_interactions_without_ratings_are_refused(name, interactions, tmp_path):
+    with pytest.raises(RaytrainError, match="every target rating that it may read is 3"):
+        raytrain.train(name, interactions, tmp_path / "run")
+    assert not list(tmp_path.iterdir())

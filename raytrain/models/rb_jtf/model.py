@@ -79,11 +79,11 @@ class RbJtf(Model[RbJtfConfig]):
 
     @classmethod
     def lacks(cls, manifest: dict[str, Any]) -> str | None:
-        return (
-            None
-            if manifest["n_aspects"]
-            else "aspects, which `prepare` mines from text or takes from a column"
-        )
+        if lack := super().lacks(manifest):
+            return lack
+        if not manifest["n_aspects"]:
+            return "aspects, which `prepare` mines from text or takes from a column"
+        return None
 
     @classmethod
     def footprint(cls, config: RbJtfConfig) -> Footprint:
