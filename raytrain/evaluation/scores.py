@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
 
-from raytrain.errors import RaytrainError
+from raytrain.errors import RaytrainError, argument
 from raytrain.evaluation.intervals import Floats, Labels
 from raytrain.fitted import Fitted
 from raytrain.models.base import predict
@@ -29,8 +29,8 @@ class Scores:
     def of(cls, fitted: Fitted) -> "Scores":
         if fitted.manifest["all_rows"]:
             raise RaytrainError(
-                f"{fitted.place} was fitted on all rows, the test rows too, so it has no test error; "
-                "evaluate a run trained without --all-rows"
+                f"{fitted.place} was fitted on all rows, the test rows too, so it has no test "
+                f"error; evaluate a run trained without {argument('all_rows', True)}"
             )
         rows = fitted.by_bucket("test", ["user", "item", "rating"])
         if not len(rows):

@@ -1,4 +1,4 @@
-"""`raytrain.evaluate`: the error on every test row, never without its interval and its baselines."""
+"""`raytrain.evaluate`: the error on every test row, with its interval and its baselines."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from raytrain.evaluation import intervals
 from raytrain.evaluation.intervals import Estimate
-from raytrain.evaluation.ranking import Ranking, rank
+from raytrain.evaluation.ranking import NoRanking, Ranking, rank
 from raytrain.evaluation.scores import Scores
 from raytrain.fitted import load
 from raytrain.printing import table
@@ -35,7 +35,7 @@ class Errors:
         baselines = {
             name: Baseline(
                 intervals.rmse(theirs[rows], author),
-                intervals.mean(abs(theirs[rows]), author),
+                intervals.mae(theirs[rows], author),
                 intervals.rmse_difference(errors, theirs[rows], author),
             )
             for name, theirs in scores.baselines.items()
@@ -43,7 +43,7 @@ class Errors:
         return cls(
             len(errors),
             intervals.rmse(errors, author),
-            intervals.mean(abs(errors), author),
+            intervals.mae(errors, author),
             baselines,
         )
 
@@ -69,6 +69,7 @@ class Evaluation:
     overall: Errors
     groups: dict[str, Errors]
     ranking: Ranking | None
+    no_ranking: str | None  # The reason, when `ranking` is None.
 
     @property
     def n(self) -> int:
@@ -83,16 +84,13 @@ class Evaluation:
         return self.overall.mae.value
 
     def to_dict(self) -> dict[str, Any]:
-        groups, ranking = (
-            {name: errors.to_dict() for name, errors in self.groups.items()},
-            self.ranking,
-        )
-        ranked = ranking and {
-            **{"top": ranking.top, "users": ranking.users, "of_users": ranking.of_users},
-            **_flat(ranking.model),
-            "popularity": _flat(ranking.popularity),
+        return {
+            "model": self.model,
+            **self.overall.to_dict(),
+            "groups": {name: errors.to_dict() for name, errors in self.groups.items()},
+            "ranking": self.ranking and _ranking_dict(self.ranking),
+            "no_ranking": self.no_ranking,
         }
-        return {"model": self.model, **self.overall.to_dict(), "groups": groups, "ranking": ranked}
 
     def __str__(self) -> str:
         overall = self.overall
@@ -115,19 +113,10 @@ class Evaluation:
             table(["", "RMSE", "MAE", f"RMSE of {self.model} less this"], rows),
             table(["rows", "n", "RMSE", "MAE", *map(self._label, overall.baselines)], by_group),
         ]
-        if ranking := self.ranking:
-            lists = {self.model: ranking.model, "most reviewed": ranking.popularity}
-            header = [
-                f"{ranking.users:,} of {ranking.of_users:,} users",
-                f"NDCG@{ranking.top}",
-                f"recall@{ranking.top}",
-            ]
-            parts.append(
-                table(
-                    header,
-                    [[name, *(e.text() for e in found.values())] for name, found in lists.items()],
-                )
-            )
+        if self.ranking:
+            parts.append(_ranking_text(self.model, self.ranking))
+        else:
+            parts.append(f"No ranking figures: {self.no_ranking}.")
         return "\n\n".join(parts)
 
     def _label(self, baseline: str) -> str:
@@ -135,14 +124,50 @@ class Evaluation:
         return {"mean": "global mean", "item_biases": "item biases", "biases": biases}[baseline]
 
 
+def _ranking_dict(ranking: Ranking) -> dict[str, Any]:
+    return {
+        "top": ranking.top,
+        "users": ranking.users,
+        "of_users": ranking.of_users,
+        "unknown_users": ranking.unknown_users,
+        **_flat(ranking.model),
+        "popularity": _flat(ranking.popularity),
+    }
+
+
+def _ranking_text(model: str, ranking: Ranking) -> str:
+    judged = "the" if ranking.users == ranking.of_users else f"a sample of {ranking.users:,} of the"
+    lines = [
+        f"Lists for {judged} {ranking.of_users:,} user(s) who rated a test item "
+        f"{ranking.liked_from:g} or more"
+    ]
+    if ranking.unknown_users:
+        lines.append(
+            f"The model has read no review by {ranking.unknown_users:,} of those judged, "
+            "who get its list for a new user"
+        )
+    rows = [
+        [name, figures["ndcg"].text(), figures["recall"].text()]
+        for name, figures in ((model, ranking.model), ("most reviewed", ranking.popularity))
+    ]
+    return "\n".join(
+        [*lines, "", table(["", f"NDCG@{ranking.top}", f"recall@{ranking.top}"], rows)]
+    )
+
+
 def evaluate(run: PlaceLike, *, top: int = 10, ranking_users: int | None = None) -> Evaluation:
-    """Score a run on its test rows. `ranking_users` caps the users whose lists are judged; 0 skips the ranking."""
+    """Score a run on its test rows.
+
+    `ranking_users` caps the users whose lists are judged; 0 skips the ranking.
+    """
     fitted = load(run)
     scores = Scores.of(fitted)
     groups = {name: Errors.of(scores, rows) for name, rows in scores.groups.items()}
+    ranking = rank(fitted, scores, top, ranking_users)
     return Evaluation(
-        fitted.manifest["model"],
-        Errors.of(scores),
-        groups,
-        rank(fitted, scores, top, ranking_users),
+        model=fitted.manifest["model"],
+        overall=Errors.of(scores),
+        groups=groups,
+        ranking=ranking if isinstance(ranking, Ranking) else None,
+        no_ranking=ranking.reason if isinstance(ranking, NoRanking) else None,
     )

@@ -1,145 +1,93 @@
-"""A mean for each domain plus user and item biases, by alternating least squares. Hard to beat."""
+"""A mean for each domain plus user and item biases, by alternating least squares. Hard to beat.
+
+The penalties are estimated from all the rows that are fitted, not searched for on the validation
+rows, which are often too few to tell good penalties from bad. The best penalty is the variance of
+the noise over the variance of the biases, and `leaveout` estimates both.
+"""
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn.functional import pad
 
 from raytrain.models.base import Footprint, Model, ModelConfig, Setup, Tensors, Weights, moments
+from raytrain.models.group import Group
+from raytrain.models.leaveout import fit_biases, regress
 from raytrain.models.shard import TARGET, Shard
 
-PENALTIES = (1.0, 2.0, 3.5, 6.0, 10.0, 20.0, 50.0)
-_USUAL_PENALTY = 6.0
-_TRIAL_EPOCHS, _FINALISTS, _NEGLIGIBLE = 3, 8, 1e-7
+_TRANSFER_PENALTY = 20.0  # Draws the transfer towards carrying a bias over unchanged.
 
 
 class BiasConfig(ModelConfig):
     epochs: PositiveInt = 10
-    user_penalty: PositiveFloat | None = None  # None: weighed on the validation rows.
+    # None: estimated from the ratings. With a given `user_penalty` the model is the textbook one:
+    # plain means, and a user's bias is the same in both domains.
+    user_penalty: PositiveFloat | None = None
     item_penalty: PositiveFloat | None = None
     user_biases: bool = True
 
 
 class Bias(Model[BiasConfig]):
-    """Every candidate, such as a pair of penalties, is a column of the same two sparse products."""
+    """Ridge regression of the ratings on their user and their item."""
 
     Config = BiasConfig
 
     def __init__(self, config: BiasConfig, setup: Setup) -> None:
         super().__init__(config, setup)
-        shard = self.shard
-        for_users = (
-            [config.user_penalty]
-            if config.user_penalty
-            else PENALTIES
-            if config.user_biases
-            else [1.0]
-        )
-        for_items = [config.item_penalty] if config.item_penalty else PENALTIES
-        pooling = range(
-            shard.catalogue.n_domains
-        )  # Two domains may keep their own means, or share one.
-        self.candidates = torch.tensor(
-            [(u, i, p) for p in pooling for u in for_users for i in for_items], device=shard.device
-        )
-        self.own_means = moments(shard, self.group)[0]
-        counts = self.group.sum(shard.by_domain.counts.clone())
-        self.pooled_mean = self.own_means.dot(counts) / counts.sum()
-        self.user_totals = shard.by_user.sum(
-            torch.cat(
-                [shard.rating[:, None], torch.eye(len(counts), device=shard.device)[shard.domain]],
-                1,
-            )
-        )
-        self.item_total, self.item_count = self.group.sum(
-            torch.stack([shard.by_item.sum(shard.rating), shard.by_item.counts])
-        )
-        self._consider(self.candidates)
-        self.choice = (-self.doubt).softmax(0).float()
-        self.user_bias = self.choice.new_zeros(1).expand(shard.n_users, len(self.choice))
-        self.item_bias = self.choice.new_zeros(shard.catalogue.n_items, len(self.choice))
+        shard, group = self.shard, self.group
+        self.means, _ = moments(shard, group)
+        self.target_mean = self.means[TARGET]
+        self.penalties = _penalties(config, shard, group)
+        self.transfer: Tensor | None = None
+        if config.user_biases and config.user_penalty is None:
+            # Unlike the plain means, these aren't tilted by the busiest users and items.
+            self.means = fit_biases(shard, group).mean
+            if shard.catalogue.n_domains > 1:
+                self.transfer = _fit_transfer(shard, self.penalties[0], group)
+                self.cold_users = shard.cold_users()
 
-    def _consider(self, candidates: Tensor) -> None:
-        self.candidates, self.penalties = candidates, candidates[:, :2]
-        self.doubt = ((self.penalties / _USUAL_PENALTY).log().square().sum(1) / 2).double()
-        # Domains x candidates.
-        self.means = torch.where(candidates[:, 2] > 0, self.pooled_mean, self.own_means[:, None])
+        centred = shard.rating - shard.by_domain(self.means)
+        self.user_total = shard.by_user.sum(centred)
+        self.item_total = group.sum(shard.by_item.sum(centred))
+        self.item_count = group.sum(shard.by_item.counts.clone())
+        self.user_bias = torch.zeros_like(self.user_total)
+        self.item_bias = torch.zeros_like(self.item_total)
 
     @classmethod
     def footprint(cls, config: BiasConfig) -> Footprint:
-        row = 3 * 4 * len(PENALTIES) ** 2  # Now, next and best.
-        return Footprint(review=30, user=row, item=row * 2)
+        return Footprint(review=90, user=40, item=40)
 
     def epoch(self, number: int) -> dict[str, float]:
-        shard, (user_penalty, item_penalty) = self.shard, self.penalties.T
-        explained = self.group.sum(shard.matrix.T @ self.user_bias)
-        explained.addcmul_(self.item_count[:, None], self.means[shard.catalogue.item_domain])
-        self.item_bias = (self.item_total[:, None] - explained).div_(
-            self.item_count[:, None] + item_penalty
-        )
+        shard = self.shard
+        user_penalty, item_penalty = self.penalties
+        explained = self.group.sum(shard.matrix.T @ self.user_bias[:, None])[:, 0]
+        self.item_bias = (self.item_total - explained) / (self.item_count + item_penalty)
         if self.config.user_biases:
-            unexplained = (shard.matrix @ -self.item_bias).addmm_(
-                self.user_totals, pad(-self.means, (0, 0, 1, 0), value=1)
-            )
-            self.user_bias = unexplained.div_(shard.by_user.counts[:, None] + user_penalty)
-        errors = self._validation_errors()
-        if errors.any():
-            # A few hundred rows can favour a silly candidate, so each counts by its posterior probability.
-            likelihood = (
-                self.group.count(len(self.valid), shard.device) / 2 * errors.clamp(min=1e-12).log()
-            )
-            odds = -likelihood - self.doubt
-            self.choice = odds.softmax(0).float()
-            if number == _TRIAL_EPOCHS:
-                self._drop_hopeless(odds)
+            explained = (shard.matrix @ self.item_bias[:, None])[:, 0]
+            self.user_bias = (self.user_total - explained) / (shard.by_user.counts + user_penalty)
         return {}
 
-    def _drop_hopeless(self, odds: Tensor) -> None:
-        """On much data, validation soon rules out all but a few candidates."""
-        count = max(int((self.choice > _NEGLIGIBLE).sum()), min(_FINALISTS, len(self.choice)))
-        kept = odds.topk(count).indices.sort().values
-        self._consider(self.candidates[kept])
-        self.user_bias, self.item_bias, self.choice = (
-            self.user_bias[:, kept],
-            self.item_bias[:, kept],
-            self.choice[kept],
-        )
-
-    def _validation_errors(self) -> Tensor:
-        valid, errors = (
-            self.valid,
-            torch.zeros(len(self.penalties), dtype=torch.float64, device=self.shard.device),
-        )
-        item_part = self.means[TARGET] + self.item_bias
-        for user, item, rating in zip(
-            *(c.split(1 << 14) for c in (valid.user, valid.item, valid.rating)), strict=True
-        ):
-            scores = self.user_bias.index_select(0, user).add_(item_part.index_select(0, item))
-            errors += scores.clamp_(*valid.catalogue.scale).sub_(rating[:, None]).square_().sum(0)
-        return self.group.sum(errors)
-
     def state(self) -> Weights:
-        shared = {"item_bias": self.item_bias, "choice": self.choice, "candidates": self.candidates}
-        return Weights({"user_bias": self.user_bias}, shared)
+        return Weights({"user_bias": self.user_bias}, {"item_bias": self.item_bias})
 
     def restore(self, state: Weights) -> None:
-        self._consider(
-            state.shared.get("candidates", self.candidates)
-        )  # A checkpoint of 0.1.0 has them all.
-        self.user_bias, self.item_bias, self.choice = (
-            state["user_bias"],
-            state["item_bias"],
-            state["choice"],
-        )
+        self.user_bias = state["user_bias"]
+        self.item_bias = state["item_bias"]
+        if "choice" in state.shared:  # A checkpoint of 0.2.0: weighted columns of biases.
+            self.user_bias = self.user_bias @ state["choice"]
+            self.item_bias = self.item_bias @ state["choice"]
 
     def export(self) -> Weights:
         shared = {
-            "mean": (self.means @ self.choice)[self.shard.catalogue.item_domain],
-            "domain_mean": self.own_means[TARGET],
-            "item_bias": self.item_bias @ self.choice,
-            "penalties": (self.choice @ self.penalties.log()).exp(),
+            "mean": self.means[self.shard.catalogue.item_domain],
+            "domain_mean": self.target_mean,
+            "item_bias": self.item_bias,
+            "penalties": self.penalties,
         }
-        return Weights({"user_bias": self.user_bias @ self.choice}, shared)
+        user_bias = self.user_bias
+        if self.transfer is not None:
+            shared["transfer"] = self.transfer
+            user_bias = _in_target(user_bias, self.cold_users, self.transfer)
+        return Weights({"user_bias": user_bias}, shared)
 
     @classmethod
     def score(cls, config: BiasConfig, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
@@ -153,4 +101,48 @@ class Bias(Model[BiasConfig]):
             - reviews.by_item(weights["item_bias"])
         )
         bias = reviews.by_user.sum(errors) / (reviews.by_user.counts + weights["penalties"][0])
+        if "transfer" in weights.shared:
+            bias = _in_target(bias, reviews.cold_users(), weights["transfer"])
         return {"user_bias": bias * config.user_biases}
+
+
+def _penalties(config: BiasConfig, shard: Shard, group: Group) -> Tensor:
+    """The user penalty and the item penalty, shape (2,): as given, or else as estimated."""
+    if config.user_penalty is not None and config.item_penalty is not None:
+        return shard.rating.new_tensor([config.user_penalty, config.item_penalty])
+    estimates = fit_biases(shard, group)
+    noise = estimates.noise
+    if not config.user_biases:
+        noise = noise + estimates.user_prior  # What users differ by is then noise too.
+    penalties = noise / torch.stack([estimates.user_prior, estimates.item_prior])
+    if config.user_penalty is not None:
+        penalties[0] = config.user_penalty
+    if config.item_penalty is not None:
+        penalties[1] = config.item_penalty
+    return penalties
+
+
+def _fit_transfer(shard: Shard, user_penalty: Tensor, group: Group) -> Tensor:
+    """The intercept and the slope, shape (2,), that turn an auxiliary bias into a target one.
+
+    Only part of a bias carries over between domains. The users of both show how much: their target
+    ratings are regressed on the bias that their auxiliary ratings alone would give them.
+    """
+    estimates = fit_biases(shard, group)
+    residuals = estimates.standardised(shard) - estimates.item_without.mean
+    in_auxiliary = (shard.domain != TARGET).float()
+    auxiliary_count = shard.by_user.sum(in_auxiliary)
+    auxiliary_bias = shard.by_user.sum(residuals * in_auxiliary) / (auxiliary_count + user_penalty)
+
+    of_shared_users = (shard.domain == TARGET) & shard.by_user(auxiliary_count > 0)
+    bias = auxiliary_bias[shard.user[of_shared_users]]
+    inputs = torch.stack([torch.ones_like(bias), bias], 1)
+    outputs = residuals[of_shared_users]
+    intercept, slope = regress(inputs, outputs, [0.0, 1.0], _TRANSFER_PENALTY, group)
+    return torch.stack([intercept * estimates.spread, slope])
+
+
+def _in_target(user_bias: Tensor, cold_users: Tensor, transfer: Tensor) -> Tensor:
+    """Each user's bias as it applies in the target. Only the cold-start users' changes."""
+    intercept, slope = transfer
+    return torch.where(cold_users, intercept + slope * user_bias, user_bias)

@@ -80,14 +80,20 @@ def _propagate(shard: Shard, group: Group) -> Biases:
         users, user = _beliefs(shard.sum_by_author(messages), messages, shard.by_user, user_prior)
         item_prior = _prior(items, item_prior, Group())
         user_prior = _prior(users, user_prior, group)
-        error, doubt = rating - user.mean - item.mean, user.variance + item.variance
-        # The share of a leave-out error that is noise is the error of the fit that includes the review.
-        share = noise / (noise + doubt)
-        sums = shard.by_domain.sum(torch.stack([error * share, share, (error * share) ** 2], 1))
-        shift, freedom, squares = group.sum(sums.double()).T
+        # The part of a leave-out error that is noise is the error of the fit with the review.
+        share = noise / (user.variance + item.variance).add_(noise)
+        error = rating.sub_(user.mean).sub_(item.mean).mul_(share)
+        sums = [_sum_by_domain(shard, terms) for terms in (error, share, error.square())]
+        shift, freedom, squares = group.sum(torch.stack(sums))
         noise = (squares.sum() / freedom.sum()).float().clamp(*_VARIANCES)
         mean = mean + spread * torch.where(counts > 0, shift / freedom, 0).float()
     return Biases(mean, spread, noise, user_prior, item_prior, items, user, item)
+
+
+def _sum_by_domain(shard: Shard, terms: Tensor) -> Tensor:
+    if shard.catalogue.n_domains == 1:
+        return terms.sum().double()[None]  # Several times quicker than a sparse product.
+    return shard.by_domain.sum(terms).double()
 
 
 def _beliefs(sums: Tensor, messages: Tensor, owner: Lookup, prior: Tensor) -> tuple[Belief, Belief]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raytrain.errors import RaytrainError
+from raytrain.errors import RaytrainError, argument
 from raytrain.fitted import Fitted
 from raytrain.models.shard import TARGET
 
@@ -22,7 +22,7 @@ _IN_CACHE = 1 << 15
 
 
 class Ranker:
-    """Orders items by `prediction + popularity * (width of the scale) * log10(reviews of the item)`.
+    """Orders items by `prediction + popularity * (width of the scale) * log10(item's reviews)`.
 
     The second term favours items whose prediction rests on evidence, and which people do pick.
     """
@@ -32,9 +32,9 @@ class Ranker:
     ) -> None:
         popularity = POPULARITY if popularity is None else popularity
         if not 1 <= top <= MAX_TOP:
-            raise RaytrainError(f"--top must be between 1 and {MAX_TOP:,}")
+            raise RaytrainError(f"{argument('top')} must be between 1 and {MAX_TOP:,}")
         if not 0 <= popularity <= 1000:
-            raise RaytrainError("--popularity must be between 0 and 1000")
+            raise RaytrainError(f"{argument('popularity')} must be between 0 and 1000")
         self.fitted, self.top = fitted, top
         self.seen = [fitted.reviewed] + (
             [] if testing or fitted.tested is None else [fitted.tested]
@@ -51,7 +51,7 @@ class Ranker:
         return torch.arange(len(self.fitted.users))
 
     def candidates(self, users: int) -> Tensor:
-        """The whole catalogue, or for very many users the items that rank best for an unknown one."""
+        """The whole catalogue, or for very many users the best items for an unknown one."""
         size = max(_PAIRS // max(users, 1), _SHORTLIST, 5 * self.top)
         if size >= len(self.catalogue):
             return self.catalogue
@@ -72,7 +72,10 @@ class Ranker:
     def best(
         self, users: Tensor, candidates: Tensor, *, by_popularity: bool = False
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Blocks of users and their items, best first; -1 where a user has no more to see."""
+        """Blocks of users and their items, best first; -1 where a user has no more to see.
+
+        User -1 is someone with no reviews, who may be shown every item.
+        """
         column = torch.full((len(self.counts),), -1).index_put_(
             (candidates,), torch.arange(len(candidates))
         )
@@ -82,8 +85,9 @@ class Ranker:
                 if by_popularity
                 else self.merit(block, candidates)
             )
-            for seen in (lists.take(block.numpy()) for lists in self.seen):
-                rows = torch.repeat_interleave(torch.tensor(seen.offsets.to_numpy()).diff())
+            known = (block >= 0).nonzero()[:, 0]
+            for seen in (lists.take(block[known].numpy()) for lists in self.seen):
+                rows = known.repeat_interleave(torch.tensor(seen.offsets.to_numpy()).diff())
                 columns = column[torch.tensor(seen.values.to_numpy())]
                 merit[rows[columns >= 0], columns[columns >= 0]] = -torch.inf
             values, places = merit.topk(min(self.top, len(candidates)))

@@ -8,17 +8,17 @@ from raytrain.training.loop import Fit
 
 BASELINES = {
     "biases": BiasConfig(),
-    "item_biases": BiasConfig(user_biases=False, epochs=1, final_epochs=1),
+    "item_biases": BiasConfig(user_biases=False, epochs=1),
 }
 
 
 def fit_baselines(shard: Shard, group: Group) -> Weights:
-    fits = {name: Fit(Bias, config, shard, group, seed=0) for name, config in BASELINES.items()}
-    for (
-        fit
-    ) in fits.values():  # All at once, as the shard remembers one division of its rows at a time.
-        list(fit.epochs())
+    """Fit each baseline to the training and validation rows at once: none needs rows held out."""
     weights = Weights()
-    for name, fit in fits.items():
-        weights |= fit.finish().under(name)
+    for name, config in BASELINES.items():
+        # The shard remembers this division of its rows, and the estimates made from it.
+        model = Fit(Bias, config, shard, group, seed=0).build(hold_out=False)
+        for epoch in range(1, config.epochs + 1):
+            model.epoch(epoch)
+        weights |= model.export().under(name)
     return weights
