@@ -1,4 +1,4 @@
-"""JSON Lines, and lines of Python literals as in Amazon's dumps of 2014."""
+"""Parses JSON Lines, and lines of Python literals as in Amazon's dumps of 2014."""
 
 import ast
 import json
@@ -12,66 +12,110 @@ import numpy as np
 import polars as pl
 
 from raytrain.formats.columns import plain
-from raytrain.formats.lines import NEWLINE, RETURN, Layout, Lines, Offsets, decode
+from raytrain.formats.lines import BLOCK_BYTES, WHITESPACE, Layout, Lines, Offsets
 from raytrain.formats.schema import POSITION, PROBLEM
 
-# Polars refuses a whole block for one bad line. So a block that fails is cut into smaller ones, and only the few
-# lines around the bad one are parsed in Python.
-_BLOCK_LINES = (2048, 256, 32)
+# Polars refuses a whole group of lines for one bad line. So a group that fails is split into
+# smaller ones, and only the few lines around the bad one are parsed in Python.
+_GROUP_SIZES = (4096, 256, 32)
+_SAMPLE_LINES = 20_000
+
+# Strings may hold control characters, and NaN and Infinity are missing values.
+_DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
+
+# A token of a Python literal: a string in either kind of quotes, or what lies between strings.
 _TOKEN = r"""u?'(?:[^'\\]|\\.)*'|u?"(?:[^"\\]|\\.)*"|[^'"u]+(?:ue[^'"u]*)*|."""
-_ESCAPES = {"\\\\": "\\\\", "\\'": "'", '\\"': '\\"', '"': '\\"', "\\x": "\\u00", "\\/": "\\\\/"}
-_WORDS = {"True": "true", "False": "false", "None": "null"}
+_JSON_ESCAPES = {
+    "\\\\": "\\\\",
+    "\\'": "'",
+    '\\"': '\\"',
+    '"': '\\"',
+    "\\x": "\\u00",
+    "\\/": "\\\\/",
+}
+_JSON_WORDS = {"True": "true", "False": "false", "None": "null"}
+
+# How a float of 2^53 or more looks as a string: at most 17 significant digits.
+_MAYBE_LARGE_FLOAT = r"^-?[0-9]{16,17}0*$"
+_FLOAT = r"-?[0-9]+[.eE][-+0-9eE]*"
 
 
 @dataclass(frozen=True)
 class JsonLines:
+    """The `Parser` for text with one object on each line."""
+
     literals: bool = False
+    """Whether most lines are Python literals rather than JSON."""
+    filler: bytes = WHITESPACE
+
+    @property
+    def block_bytes(self) -> int:
+        """The most text to parse at once. Only literals need memory for every token."""
+        return BLOCK_BYTES if self.literals else 16 * BLOCK_BYTES
 
     def next_record(self, window: bytes, at: int) -> int | None:
-        return window.find(b"\n", at) + 1 or None
+        """Return the offset after the first newline from `at` on."""
+        newline = window.find(b"\n", at)
+        return newline + 1 if newline >= 0 else None
 
     def parse(self, lines: Lines, columns: Sequence[str]) -> pl.DataFrame:
+        """Parse each line that is not blank into a row; see `Parser.parse`."""
         schema = dict.fromkeys(columns, pl.String)
-        strict = _literals_as_json(lines) if self.literals else lines
-        first_bytes = np.frombuffer(lines.data, np.uint8)[lines.bounds[:-1]]
-        is_blank = (np.diff(lines.bounds) <= 2) & np.isin(first_bytes, (NEWLINE, RETURN))
-        blocks = _parse_blocks(strict, lines, np.flatnonzero(~is_blank), schema, _BLOCK_LINES)
-        return pl.concat([_rows([], schema), *blocks], how="diagonal")
+        numbers = _filled_lines(lines)
+        as_json = _literals_as_json(lines) if self.literals and len(numbers) else lines
+        groups = _parse_groups(as_json, lines, numbers, schema, _GROUP_SIZES)
+        rows = pl.concat([_to_frame([], schema), *groups], how="diagonal")
+        for name in columns:
+            rows = _with_floats_as_written(rows, name, lines)
+        return rows
 
 
 def recognise(sample: Lines) -> Layout | None:
-    lines = [line for line in decode(sample.data).split("\n") if line.strip()]
+    """Return the layout of JSON Lines that start with `sample`, or None for other text."""
+    lines = [line for line in sample.data.decode().split("\n") if line.strip()][:_SAMPLE_LINES]
     if not any(line.lstrip().startswith("{") for line in lines[:5]):
         return None
-    keys: Counter[str] = Counter()
+    key_counts: Counter[str] = Counter()
     for line in lines:
         try:
-            keys.update(key for key in _load_object(line) if isinstance(key, str))
+            record = _load_object(line)
         except ValueError:
             continue
-    if not keys:
+        key_counts.update(key for key in record if isinstance(key, str))
+    if not key_counts:
         return None
+
     # A damaged row's spelling of a key must not make the whole file ambiguous.
-    commonest = {plain(key): count for key, count in reversed(keys.most_common())}
-    names = [key for key, count in keys.items() if 10 * count > commonest[plain(key)]]
-    literals = 2 * sum(line.startswith(("{'", "{u'")) for line in lines) > len(lines)
-    return Layout(
-        JsonLines(literals), "json", "Python literals" if literals else "JSON Lines", names
-    )
+    top_counts: dict[str, int] = {}
+    for key, count in key_counts.most_common():
+        top_counts.setdefault(plain(key), count)
+    names = [key for key, count in key_counts.items() if 10 * count > top_counts[plain(key)]]
+
+    literal_lines = sum(line.startswith(("{'", "{u'")) for line in lines)
+    if 2 * literal_lines > len(lines):
+        return Layout(JsonLines(literals=True), "json", "Python literals", names)
+    return Layout(JsonLines(), "json", "JSON Lines", names)
 
 
 def load(text: str) -> Any:
-    """A JSON value or a Python literal. Raises ValueError with a reason for the user."""
+    """Parse a JSON value or a Python literal. Raises ValueError with a reason for the user."""
     try:
-        try:
-            return json.loads(text, strict=False, parse_constant=lambda _: None)
-        except json.JSONDecodeError:
-            with warnings.catch_warnings(action="ignore"):  # The compiler warns of unknown escapes.
-                return ast.literal_eval(text.strip())
+        return _load_json_or_literal(text)
     except (RecursionError, MemoryError):
         raise ValueError("nested too deeply") from None
     except (ValueError, SyntaxError, TypeError, OverflowError):
         raise ValueError("not valid JSON") from None
+
+
+def _load_json_or_literal(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError:
+        text = text.strip()
+        if not text.startswith(("{", "[", "(")):  # Spare plain noise the slower attempt.
+            raise
+    with warnings.catch_warnings(action="ignore"):  # The compiler warns of unknown escapes.
+        return ast.literal_eval(text)
 
 
 def _load_object(line: str) -> dict[Any, Any]:
@@ -81,69 +125,100 @@ def _load_object(line: str) -> dict[Any, Any]:
     return record
 
 
-def _parse_blocks(
-    strict: Lines, written: Lines, numbers: Offsets, schema: dict[str, Any], sizes: Sequence[int]
+def _filled_lines(lines: Lines) -> Offsets:
+    """Return the numbers of the lines that hold more than whitespace."""
+    first_bytes = np.frombuffer(lines.data, np.uint8)[lines.bounds[:-1]]
+    is_blank = np.isin(first_bytes, list(WHITESPACE))
+    doubtful = np.flatnonzero(is_blank & (np.diff(lines.bounds) > 1))
+    if len(doubtful):
+        is_blank[doubtful] = lines.series().gather(doubtful).str.contains(r"^[ \t\r]*$").to_numpy()
+    return np.flatnonzero(~is_blank)
+
+
+def _parse_groups(
+    as_json: Lines, written: Lines, numbers: Offsets, schema: dict[str, Any], sizes: Sequence[int]
 ) -> Iterator[pl.DataFrame]:
-    for start in range(0, len(numbers), sizes[0]):
-        block = numbers[start : start + sizes[0]]
+    """Parse the lines `numbers` in groups of `sizes[0]`, and a group that fails in smaller ones."""
+    size, *smaller_sizes = sizes
+    for start in range(0, len(numbers), size):
+        group = numbers[start : start + size]
+        data = as_json.between(group[0], group[-1] + 1)
         try:
-            rows = pl.read_ndjson(strict.between(block[0], block[-1] + 1), schema=schema)
+            rows = pl.read_ndjson(data, schema=schema)
         except pl.exceptions.PolarsError:
             rows = None
-        if rows is not None and len(rows) == len(block):
-            yield rows.hstack([pl.Series(POSITION, block)])
-        elif sizes[1:]:
-            yield from _parse_blocks(strict, written, block, schema, sizes[1:])
+        if rows is not None and len(rows) == len(group):
+            yield rows.hstack([pl.Series(POSITION, group)])
+        elif smaller_sizes and b"{" in data:
+            yield from _parse_groups(as_json, written, group, schema, smaller_sizes)
         else:
-            yield _parse_each(written, block, schema)
+            yield _parse_in_python(written, group, schema)
 
 
-def _parse_each(lines: Lines, numbers: Offsets, schema: dict[str, Any]) -> pl.DataFrame:
+def _parse_in_python(lines: Lines, numbers: Offsets, schema: dict[str, Any]) -> pl.DataFrame:
     rows = []
     for number in numbers.tolist():
-        line = decode(lines.between(number, number + 1))
-        if line.strip():
-            try:
-                record = _load_object(line)
-                rows.append([*(_as_text(record.get(name)) for name in schema), number, None])
-            except ValueError as problem:
-                rows.append([*(None for _ in schema), number, str(problem)])
-    return _rows(rows, schema)
+        line = lines.between(number, number + 1).decode()
+        if not line.strip():
+            continue
+        try:
+            record = _load_object(line)
+            values = [_as_string(record.get(name)) for name in schema]
+            problem = None
+        except ValueError as error:
+            values = [None] * len(schema)
+            problem = str(error)
+        rows.append([*values, number, problem])
+    return _to_frame(rows, schema)
 
 
-def _rows(rows: list[list[Any]], schema: dict[str, Any]) -> pl.DataFrame:
-    return pl.DataFrame(
-        rows, schema={**schema, POSITION: pl.Int64, PROBLEM: pl.String}, orient="row"
-    )
+def _to_frame(rows: list[list[Any]], schema: dict[str, Any]) -> pl.DataFrame:
+    full_schema = {**schema, POSITION: pl.Int64, PROBLEM: pl.String}
+    return pl.DataFrame(rows, schema=full_schema, orient="row")
 
 
-def _as_text(value: Any) -> str | None:
-    """A value as Polars gives it in a column of text."""
+def _as_string(value: Any) -> str | None:
+    """Spell a value as Polars does when it reads JSON into a column of strings."""
     if value is None:
         return None
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
     try:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     except (TypeError, ValueError, RecursionError):
         raise ValueError("not valid JSON") from None
-    # Python literals spell an emoji as two surrogates, and a review that was cut short may end in half of one.
-    return (
-        text
-        if text.isascii()
-        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    )
+    if text.isascii():
+        return text
+    # Python literals spell an emoji as two surrogates, and a review that was cut short may end in
+    # half of one.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _with_floats_as_written(rows: pl.DataFrame, name: str, lines: Lines) -> pl.DataFrame:
+    """Restore large floats in a column: Polars spells 1.1e20 in digits, like an exact id."""
+    cells = rows[name].alias("cell")
+    is_long = cells.str.len_bytes() >= 16
+    if not is_long.any():
+        return rows
+    doubtful = cells.str.contains(_MAYBE_LARGE_FLOAT).arg_true()
+    if doubtful.is_empty():
+        return rows
+    records = lines.series().gather(rows[POSITION].gather(doubtful))
+    written = records.str.extract(rf"""["']{pl.escape_regex(name)}["']\s*:\s*({_FLOAT})""")
+    restored = cells.scatter(doubtful, written.fill_null(cells.gather(doubtful)))
+    return rows.with_columns(restored.alias(name))
 
 
 def _literals_as_json(lines: Lines) -> Lines:
-    """The same lines as JSON. What this does not translate fails to parse, and is then read as it was written."""
+    """Translate lines of Python literals to JSON.
+
+    A line that this does not translate fails to parse, and is then read as it was written.
+    """
     token = pl.element()
-    inside = token.str.strip_prefix("u").str.slice(1).str.head(-1).str.replace_many(_ESCAPES)
     is_string = token.str.contains("""^u?['"].""")
-    translated = (
-        pl.when(is_string).then('"' + inside + '"').otherwise(token.str.replace_many(_WORDS))
-    )
-    joined = (
-        lines.series().str.extract_all(_TOKEN).list.eval(translated).list.join("").str.join("\n")
-    )
-    return Lines(joined.cast(pl.Binary).item() + b"\n")
+    content = token.str.strip_prefix("u").str.slice(1).str.head(-1)
+    json_string = '"' + content.str.replace_many(_JSON_ESCAPES) + '"'
+    json_token = pl.when(is_string).then(json_string).otherwise(token.str.replace_many(_JSON_WORDS))
+    tokens = lines.series().str.extract_all(_TOKEN)
+    json_lines = tokens.list.eval(json_token).list.join("")
+    return Lines(json_lines.str.join("\n").cast(pl.Binary).item() + b"\n")

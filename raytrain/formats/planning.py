@@ -1,16 +1,26 @@
-"""Makes a source's plan from its first rows and the user's options."""
+"""Makes a source's `ReadPlan` from its first rows and the user's options."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
 
-from raytrain.errors import RaytrainError
-from raytrain.formats.columns import USUAL_NAMES, Need, find, format_name, map_roles, no_such_column
+from raytrain.errors import RaytrainError, argument
+from raytrain.formats import damaged_ids
+from raytrain.formats.columns import (
+    PAIRS,
+    USUAL_NAMES,
+    Need,
+    find,
+    format_name,
+    map_roles,
+    no_such_column,
+)
+from raytrain.formats.guessing import guess_columns
 from raytrain.formats.options import Condition, ReadOptions
-from raytrain.formats.plans import NOT_A_NUMBER, Plan
-from raytrain.formats.schema import PROBLEM, NoReviewsError
-from raytrain.formats.times import choose_formats
+from raytrain.formats.plans import NOT_A_NUMBER, ReadPlan
+from raytrain.formats.schema import PROBLEM, NoReviewsError, Preview
+from raytrain.formats.times import TimeFormat, choose_format
 from raytrain.progress import say
 
 
@@ -20,86 +30,107 @@ class Request:
 
     options: ReadOptions
     need: Need
-    select_businesses: Callable[[Sequence[Condition]], pl.Series] | None = None
+    select_businesses: Callable[[Sequence[Condition], str | None], pl.Series] | None = None
+    """Maps conditions and an encoding to the ids that Yelp's business file has for them."""
 
 
-@dataclass(frozen=True)
-class Preview:
-    """What a source's head shows. `rows` reads the given columns of its first rows."""
-
-    source: str
-    family: str
-    syntax: str
-    names: Sequence[str]
-    rows: Callable[[Sequence[str]], pl.DataFrame]
-    implied: dict[str, str] = field(default_factory=dict)
-    may_gain_columns: bool = False
-
-
-def make_plan(preview: Preview, request: Request) -> Plan:
-    options, source = request.options, preview.source
+def make_plan(preview: Preview, request: Request) -> ReadPlan:
+    """Choose a source's columns, filters and time format. Raise if its first rows don't fit."""
+    options = request.options
+    source = preview.source
     given = {**preview.implied, **options.columns}
     names = [*preview.names, *_expected_later(preview, request)]
     columns = map_roles(source, names, given, request.need)
-    own = [
-        replace(each, column=name)
-        for each in options.conditions
-        if (name := find(each.column, names))
-    ]
-    foreign = [each for each in options.conditions if not find(each.column, names)]
-    if foreign and not request.select_businesses:
-        hint = (
-            "; for a column of Yelp's business file, add --business FILE"
-            if find("business_id", names)
-            else ""
-        )
-        raise RaytrainError(f"--where: {no_such_column(source, foreign[0].column, names)}{hint}")
-    unseen = [
-        role
-        for role in ("time", "text", "aspects")
-        if role in request.need.optional and role not in given
-    ]
-    plan = Plan(
+
+    unfilled = [role for role in request.need.optional if role not in given | columns]
+    guessable = [role for role in ("time", "text") if role in unfilled]
+    guessed = guess_columns(preview, columns, guessable, options.time_format)
+    late_roles = [role for role in unfilled if preview.may_gain_columns and role not in guessed]
+
+    conditions, items = _resolve_where(source, names, request)
+    plan = ReadPlan(
         source=source,
         format=format_name(preview.family, preview.syntax, names),
-        columns=columns,
-        late_columns={
-            role: tuple(name for name in USUAL_NAMES[role].split() if name not in names)
-            for role in unseen
-            if preview.may_gain_columns and role not in columns
-        },
-        conditions=tuple(own),
-        items=request.select_businesses(foreign) if foreign and request.select_businesses else None,
-        time_formats=(),
+        columns=_in_order(columns | guessed, request.need),
+        late_columns=_late_columns(late_roles, names),
+        conditions=conditions,
+        items=items,
         has_guarded_ids=preview.syntax.startswith(("CSV", "TSV")),
-        # SNAP gives every anonymous review to this one user.
-        anonymous_user="unknown" if preview.family == "snap" else None,
+        is_pairs=request.need == PAIRS,
+        time_format=TimeFormat(),
+        time_is_guessed="time" in guessed,
     )
+
     rows = preview.rows(plan.needed)
     if rows.is_empty():
         raise NoReviewsError(f"{source} has no rows")
     times = plan.time_cells(rows.filter(rows[PROBLEM].is_null()))
-    plan = replace(plan, time_formats=choose_formats(source, times, options.time_format))
-    if (
-        (plan.convert(rows)[1] == NOT_A_NUMBER).fill_null(False).all()
-    ):  # Say so now, not after the whole file.
-        raise RaytrainError(
-            f"{source}: the rating column {columns['rating']!r} holds values such as "
-            f"{str(rows[columns['rating']][0])[:40]!r}, not numbers; choose another with --column rating=NAME"
-        )
+    time_format = choose_format(source, times, options.time_format)
+    if time_format.caveat:
+        say(f"{source}: the numbers in column {plan.columns['time']!r} {time_format.caveat}")
+    plan = replace(plan, time_format=time_format)
+    _check_first_rows(plan, rows)
     return plan
 
 
 def _expected_later(preview: Preview, request: Request) -> list[str]:
-    """Optional fields that the user named and the head of a JSON file lacks."""
-    asked = [
-        request.options.columns.get(role)
-        for role in request.need.optional
-        if preview.may_gain_columns
-    ]
+    """Return the optional fields that the user named and the first records of a JSON file lack."""
+    if not preview.may_gain_columns:
+        return []
+    asked = [request.options.columns.get(role) for role in request.need.optional]
     later = [name for name in asked if name and not find(name, preview.names)]
     for name in later:
         say(
-            f"{preview.source}: the first rows have no field {name!r}; it is read wherever it appears"
+            f"{preview.source}: the first rows have no field {name!r}; "
+            "it is read wherever it appears"
         )
     return later
+
+
+def _in_order(columns: Mapping[str, str], roles: Need) -> dict[str, str]:
+    return {role: columns[role] for role in roles.required + roles.optional if role in columns}
+
+
+def _late_columns(roles: Sequence[str], names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    late_columns = {}
+    for role in ("time", "text", "aspects"):
+        if role in roles:
+            usual_names = USUAL_NAMES[role].split()
+            late_columns[role] = tuple(name for name in usual_names if name not in names)
+    return late_columns
+
+
+def _resolve_where(
+    source: str, names: Sequence[str], request: Request
+) -> tuple[tuple[Condition, ...], pl.Series | None]:
+    """Return the conditions on the source's own columns, and the items that the others select."""
+    own = []
+    on_businesses = []
+    for condition in request.options.conditions:
+        name = find(condition.column, names)
+        if name:
+            own.append(replace(condition, column=name))
+        else:
+            on_businesses.append(condition)
+    if not on_businesses:
+        return tuple(own), None
+    if request.select_businesses:
+        return tuple(own), request.select_businesses(on_businesses, request.options.encoding)
+    message = f"{argument('where')}: {no_such_column(source, on_businesses[0].column, names)}"
+    if find("business_id", names):
+        message += f"; for a column of Yelp's business file, add {argument('business', 'FILE')}"
+    raise RaytrainError(message)
+
+
+def _check_first_rows(plan: ReadPlan, rows: pl.DataFrame) -> None:
+    """Raise for what the first rows already show, rather than after the whole file."""
+    values, problems = plan.convert(rows)
+    for role in ("user", "item"):
+        damaged_ids.refuse_truncated_sample(plan.source, role, values[role])
+    if (problems == NOT_A_NUMBER).fill_null(False).all():
+        name = plan.columns["rating"]
+        raise RaytrainError(
+            f"{plan.source}: the rating column {name!r} holds values such as "
+            f"{str(rows[name][0])[:40]!r}, not numbers; choose another with "
+            f"{argument('columns', {'rating': 'NAME'})}"
+        )

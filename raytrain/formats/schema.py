@@ -1,26 +1,25 @@
-"""What every reader produces, and the shapes that readers share."""
+"""The tables that every reader produces, and the types that readers share."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
+import polars as pl
 import pyarrow as pa
 
 from raytrain.errors import RaytrainError
 
+_ASPECT = pa.struct([("aspect", pa.large_string()), ("sentiment", pa.float32())])
 SCHEMA = pa.schema(
     [
         ("user", pa.large_string()),
         ("item", pa.large_string()),
         ("rating", pa.float32()),
-        ("time", pa.int64()),
+        ("time", pa.int64()),  # Milliseconds since 1970.
         ("text", pa.large_string()),
         ("split", pa.large_string()),
-        (
-            "aspects",
-            pa.list_(pa.struct([("aspect", pa.large_string()), ("sentiment", pa.float32())])),
-        ),
-        ("place", pa.int64()),
+        ("aspects", pa.list_(_ASPECT)),
+        ("place", pa.int64()),  # The review's index in its batch.
     ]
 )
 SKIPPED_SCHEMA = pa.schema(
@@ -30,36 +29,63 @@ SKIPPED_SCHEMA = pa.schema(
 PIECE_BYTES = 32 << 20
 CONTENT_CHARACTERS = 300
 
-# Beside the file's own columns, a parser gives each row its position in the piece and, if it is broken, the reason.
+# The two columns that a parser adds to the file's own: a row's position among the lines or rows
+# that were parsed, and the reason why it is broken, or null.
 POSITION = "raytrain:position"
 PROBLEM = "raytrain:problem"
 
 
 class NoReviewsError(RaytrainError):
-    """A file that holds something else, or nothing. Among the files of a folder, it is passed over."""
+    """A file holds something other than reviews, or nothing. In a folder, it is passed over."""
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The result of reading one piece."""
+
     reviews: pa.Table
+    """The rows that were read, in SCHEMA."""
     skipped: pa.Table
+    """The rows that were skipped, in SKIPPED_SCHEMA."""
     filtered: int
+    """The number of rows that `where` left out."""
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The columns and first rows of a source, from which its plan is made."""
+
+    source: str
+    family: str
+    syntax: str
+    names: Sequence[str]
+    flat_names: Sequence[str]
+    """The columns that hold text, numbers or dates, and so are safe to sample unasked."""
+    rows: Callable[[Sequence[str]], pl.DataFrame]
+    """Reads the given columns of the first rows, with POSITION and PROBLEM."""
+    implied: dict[str, str] = field(default_factory=dict)
+    """Role -> column, for a file without a header."""
+    may_gain_columns: bool = False
+    """Whether later records may have fields that the first ones lack, as in JSON Lines."""
 
 
 class Piece(Protocol):
     """A part of a source that one task reads. It can be pickled."""
 
-    def read(self) -> Batch: ...
+    def read(self) -> Batch:
+        """Parse and convert the piece's rows."""
 
 
 class Source(Protocol):
     """One file or table. It can be pickled."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The file's path, or the table's name in messages."""
 
     @property
-    def format(self) -> str: ...
+    def format(self) -> str:
+        """The format as `inspect` names it, such as "Amazon 2018 (JSON Lines)"."""
 
     @property
     def columns(self) -> dict[str, str]:
@@ -67,10 +93,11 @@ class Source(Protocol):
 
     @property
     def size(self) -> int:
-        """Bytes; an estimate, once inflated."""
+        """The size in bytes. For a compressed file, an estimate of its size once inflated."""
 
     @property
     def is_stream(self) -> bool:
-        """Whether `pieces` reads the whole file and its pieces carry their content."""
+        """Whether `pieces` reads the whole file, and its pieces carry their content."""
 
-    def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]: ...
+    def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
+        """Yield pieces of about `piece_bytes` each, in order."""

@@ -1,240 +1,268 @@
-"""Text files: a plain one is cut into byte ranges, and a compressed one into pieces that carry their bytes."""
+"""Text files as sources.
+
+A plain file is cut into byte ranges, which tasks read for themselves. Any other is a stream: one
+task reads it, and its pieces carry their bytes.
+"""
 
 import codecs
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from raytrain.errors import RaytrainError
-from raytrain.formats import dialects, jsonlines, snap
+from raytrain.errors import RaytrainError, argument
+from raytrain.formats import dialects, invalid_bytes, jsonlines, snap
 from raytrain.formats.blobs import Blob, Head
+from raytrain.formats.chunks import Block, Chunk, TextFile, past_blank_lines, too_long
 from raytrain.formats.columns import Need
-from raytrain.formats.lines import NEWLINE, RECORD_LIMIT, Layout, Lines, Parser, decode, find_all
-from raytrain.formats.planning import Preview, Request, make_plan
-from raytrain.formats.plans import Plan
+from raytrain.formats.judgements import check_skipped
+from raytrain.formats.lines import RECORD_LIMIT, WHITESPACE, Layout, Lines, decode, is_utf8
+from raytrain.formats.planning import Request, make_plan
+from raytrain.formats.plans import ORDINARY_REASONS, ReadPlan
 from raytrain.formats.schema import (
-    CONTENT_CHARACTERS,
     PIECE_BYTES,
     POSITION,
     PROBLEM,
+    SCHEMA,
+    SKIPPED_SCHEMA,
     Batch,
     NoReviewsError,
     Piece,
+    Preview,
 )
 
 _SAMPLE_BYTES = 256 << 10
 HEAD_BYTES = _SAMPLE_BYTES + RECORD_LIMIT
 
+# What a blank line may consist of while the file's separator is unknown.
+_ANY_FILLER = WHITESPACE + b',;|"'
 
-@dataclass(frozen=True)
-class Chunk:
-    """Whole records, and where they lie in their file. Counting lines takes a reader that starts at the top."""
+# A piece stops early once its broken rows are sure to exceed 1% of the file's rows, as they do at
+# one for every 600 bytes: no review is shorter than 6. The lower bound allows for the size of a
+# compressed file being an estimate, and the upper one limits memory.
+_BYTES_PER_BROKEN_ROW = 600
+_BROKEN_ROWS_BOUNDS = (100_000, 1_000_000)
 
-    source: str
-    data: bytes
-    offset: int
-    first_line: int | None
-    is_last: bool
-
-    def parse(self, parser: Parser, columns: list[str]) -> tuple[Lines, pl.DataFrame]:
-        lines = Lines(self.data)
-        lengths = np.diff(lines.bounds)
-        if lengths.max(initial=0) > RECORD_LIMIT:
-            raise _too_long(self.source, self.place(lines, int(lengths.argmax())))
-        rows = parser.parse(lines, columns)
-        if self.is_last and not self.data.endswith(b"\n") and len(rows) and rows[PROBLEM][-1]:
-            raise RaytrainError(
-                f"{self.source} is cut short: it ends in the middle of a record, at {self.place(lines, len(lines) - 1)}"
-                "; download or copy it again, or remove that line"
-            )
-        return lines, rows
-
-    def place(self, lines: Lines, number: int) -> str:
-        if self.first_line is None:
-            return f"byte {self.offset + lines.bounds[number]}"
-        return f"line {self.first_line + number}"
-
-
-@dataclass(frozen=True)
-class TextFile:
-    blob: Blob
-    parser: Parser
-    start: int
-    first_line: int
-
-    def chunks(self, chunk_bytes: int) -> Iterator[Chunk]:
-        """Every record, in one pass."""
-        with self.blob.open() as stream:
-            stream.read(self.start)
-            offset, line, window = self.start, self.first_line, b""
-            wanted = chunk_bytes + RECORD_LIMIT
-            while window := window + stream.read(wanted - len(window)):
-                end = self._cut(window, chunk_bytes, offset, is_end=len(window) < wanted)
-                data, window = window[:end], window[end:]
-                yield Chunk(
-                    str(self.blob), data, offset, line, is_last=not window and not stream.peek(1)
-                )
-                offset, line = offset + end, line + len(find_all(data, NEWLINE))
-
-    def chunk_at(self, start: int, stop: int) -> Chunk:
-        """The records of a byte range. Neighbouring ranges find the same cut, since they look at the same bytes."""
-        size = self.blob.stored_size
-        with self.blob.stored() as file:
-            if file.size() != size:
-                raise RaytrainError(
-                    f"{self.blob} changed while it was being read; wait until it is complete"
-                )
-            first, end = (self._cut_near(file, at) for at in (start, stop))
-            data = file.read_at(end - first, first)
-        return Chunk(
-            str(self.blob),
-            data,
-            first,
-            self.first_line if first == self.start else None,
-            is_last=end == size,
-        )
-
-    def _cut_near(self, file: pa.NativeFile, at: int) -> int:
-        size = self.blob.stored_size
-        if at in (self.start, size):
-            return at
-        low, high = max(self.start, at - RECORD_LIMIT), min(size, at + RECORD_LIMIT)
-        return low + self._cut(file.read_at(high - low, low), at - low, low, is_end=high == size)
-
-    def _cut(self, window: bytes, at: int, offset: int, is_end: bool) -> int:
-        cut = self.parser.next_record(window, at) if at < len(window) else None
-        if cut is None and (not is_end or len(window) - at > RECORD_LIMIT):
-            raise _too_long(str(self.blob), f"byte {offset + at}")
-        return len(window) if cut is None else cut
-
-
-@dataclass(frozen=True)
-class CarriedPiece:
-    chunk: Chunk
-    parser: Parser
-    plan: Plan
-
-    def read(self) -> Batch:
-        lines, rows = self.chunk.parse(self.parser, self.plan.needed)
-
-        def describe(numbers: list[int]) -> tuple[list[str], list[str]]:
-            firsts = np.append(rows[POSITION].to_numpy(), len(lines))
-            starts, ends = (
-                lines.bounds[numbers],
-                lines.bounds[firsts[np.searchsorted(firsts, numbers, "right")]],
-            )
-            stops = np.minimum(ends, starts + 4 * CONTENT_CHARACTERS)
-            contents = [
-                decode(lines.data[start:stop]).rstrip()
-                for start, stop in zip(starts, stops, strict=True)
-            ]
-            return [self.chunk.place(lines, number) for number in numbers], contents
-
-        return self.plan.batch(rows, describe)
-
-
-@dataclass(frozen=True)
-class RangePiece:
-    file: TextFile
-    start: int
-    stop: int
-    plan: Plan
-
-    def read(self) -> Batch:
-        return CarriedPiece(
-            self.file.chunk_at(self.start, self.stop), self.file.parser, self.plan
-        ).read()
+_OTHER_KINDS = {
+    rb"\s*<(!doctype|html|\?xml)": (
+        "is a web page or XML, as a failed download leaves; download the file again"
+    ),
+    rb"version https://git-lfs": "is a Git LFS pointer; get the file itself with `git lfs pull`",
+    rb"\s*\[\s*\{": "is one JSON array; make JSON Lines of it with `jq -c '.[]'`",
+    rb"\s*\{\s*\n": "is JSON spread over many lines; make JSON Lines of it with `jq -c .`",
+}
 
 
 @dataclass(frozen=True)
 class TextSource:
+    """A CSV, TSV, JSON Lines or SNAP file. See `Source` for its members."""
+
     name: str
     format: str
     columns: dict[str, str]
     size: int
     is_stream: bool
     file: TextFile
-    plan: Plan
+    plan: ReadPlan
 
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
+        """Yield pieces of about `piece_bytes` each, in the file's order."""
         if self.is_stream:
-            return (
-                CarriedPiece(chunk, self.file.parser, self.plan)
-                for chunk in self.file.chunks(piece_bytes)
-            )
+            for chunk in self.file.chunks(piece_bytes):
+                yield CarriedPiece(self, chunk)
+            return
         size = self.file.blob.stored_size
-        starts = range(self.file.start, size, piece_bytes)
-        return (
-            RangePiece(self.file, start, min(size, start + piece_bytes), self.plan)
-            for start in starts
-        )
+        for start in range(self.file.start, size, piece_bytes):
+            yield RangePiece(self, start, min(size, start + piece_bytes))
+
+    def read_chunk(self, chunk: Chunk) -> Batch:
+        """Convert a chunk block by block. Raise as soon as too many of its rows are broken."""
+        broken_limit = np.clip(self.size // _BYTES_PER_BROKEN_ROW, *_BROKEN_ROWS_BOUNDS)
+        broken_rows = 0
+        batches = []
+        for block in chunk.blocks(self.file.parser):
+            rows = block.parse(self.file.parser, self.plan.needed)
+            rows = self.check_encoding(block, rows)
+            batches.append(self.plan.batch(rows, partial(block.describe, rows)))
+            broken_rows += _count_broken(batches[-1].skipped)
+            if broken_rows > broken_limit:
+                so_far = _concatenated(batches)
+                name = f"{self.name}, read as far as {block.place(len(block.lines) - 1)}"
+                check_skipped(name, len(so_far.reviews) + so_far.filtered, so_far.skipped)
+        return _concatenated(batches)
+
+    def check_encoding(self, block: Block, rows: pl.DataFrame) -> pl.DataFrame:
+        """Raise if the block's invalid bytes are more than stray.
+
+        Otherwise return its `rows`, with a PROBLEM for each that has such a byte in an id: ids that
+        differ only in those bytes would become one.
+        """
+        affected = invalid_bytes.rows_with_invalid_bytes(block, rows, self.plan.needed)
+        if affected.is_empty():
+            return rows
+        # Rows that are broken anyway, such as a stretch of noise, say nothing about the encoding.
+        _, problems = self.plan.convert(affected)
+        affected = affected.filter(problems.is_null())
+        is_whole_file = block.chunk.offset == self.file.start and block.chunk.is_last
+        are_stray = invalid_bytes.are_stray(affected, rows, is_whole_file)
+        if not are_stray or (self.plan.is_pairs and len(affected)):
+            raise invalid_bytes.not_utf8(block, affected)
+        for role in ("user", "item"):
+            if role in self.columns:
+                ids = affected[self.columns[role]]
+                has_byte = ids.str.contains(invalid_bytes.REPLACEMENT, literal=True)
+                is_spoilt = pl.col(POSITION).is_in(affected[POSITION].filter(has_byte).implode())
+                reason = pl.when(is_spoilt).then(pl.lit(f"the {role} is not UTF-8 text"))
+                rows = rows.with_columns(pl.coalesce(PROBLEM, reason))
+        return rows
+
+
+@dataclass(frozen=True)
+class CarriedPiece:
+    """A piece of a stream, which holds its own bytes."""
+
+    source: TextSource
+    chunk: Chunk
+
+    def read(self) -> Batch:
+        """Convert the piece's records."""
+        return self.source.read_chunk(self.chunk)
+
+
+@dataclass(frozen=True)
+class RangePiece:
+    """A byte range of a plain file."""
+
+    source: TextSource
+    start: int
+    stop: int
+
+    def read(self) -> Batch:
+        """Read the range from the file and convert its records."""
+        return self.source.read_chunk(self.source.file.chunk_at(self.start, self.stop))
 
 
 def open_text(blob: Blob, head: Head, request: Request) -> TextSource:
-    file, layout = recognise(blob, head, request.options.columns, request.need)
-    window = head.data[file.start :]
-    end = file.parser.next_record(window, _SAMPLE_BYTES) if len(window) > _SAMPLE_BYTES else None
-    is_whole = end is None and len(head.data) < HEAD_BYTES
-    sample = Chunk(str(blob), window[:end], file.start, file.first_line, is_last=is_whole)
+    """Recognise a text file from `head`, its first HEAD_BYTES, and plan how to read it."""
+    transcoded = blob.with_encoding(request.options.encoding)
+    if transcoded != blob:
+        head = transcoded.head(HEAD_BYTES)
+    try:
+        return _open_text(transcoded, head, request)
+    except NoReviewsError as error:
+        raise NoReviewsError(f"{error.args[0]}{_encoding_hint(transcoded, head)}") from None
+
+
+def recognise(
+    blob: Blob, head: Head, given: Mapping[str, str], roles: Need
+) -> tuple[TextFile, Layout, Chunk]:
+    """Recognise the syntax and header of a text file from `head`, its first HEAD_BYTES.
+
+    Returns the file, its layout, and its first bytes after the header. The last of those records
+    may be incomplete.
+    """
+    top = Chunk(str(blob), head.data, 0, first_line=1, is_last=len(head.data) < HEAD_BYTES)
+    if top.data.startswith(codecs.BOM_UTF8):
+        top = top.part(len(codecs.BOM_UTF8))
+    top = past_blank_lines(blob, top, _ANY_FILLER, HEAD_BYTES)
+    assert top.first_line is not None
+    if top.is_last and not top.data.strip(_ANY_FILLER):
+        raise NoReviewsError(f"{blob} is empty")
+    _refuse_other_kinds(blob, top.data)
+
+    end = top.data.find(b"\n", _SAMPLE_BYTES) + 1 or None
+    if end is None and not top.is_last:
+        raise too_long(str(blob), f"line {top.part(_SAMPLE_BYTES).first_line}")
+    lines = Lines(top.data[:end])
+    sample = lines.as_utf8()
+    layout = (
+        jsonlines.recognise(sample)
+        or snap.recognise(sample)
+        or dialects.recognise(str(blob), sample, top.first_line, given, roles)
+    )
+    if layout is None:
+        raise NoReviewsError(
+            f"{blob} is not in a format that raytrain reads (it begins {decode(top.data[:60])!r}); "
+            "use CSV, TSV or JSON Lines in UTF-8, or Parquet"
+        )
+
+    body = top.part(int(lines.bounds[layout.header_lines]))
+    body = past_blank_lines(blob, body, layout.parser.filler, HEAD_BYTES)
+    assert body.first_line is not None
+    return TextFile(blob, layout.parser, body.offset, body.first_line), layout, body
+
+
+def _open_text(blob: Blob, head: Head, request: Request) -> TextSource:
+    file, layout, body = recognise(blob, head, request.options.columns, request.need)
+    end = None
+    if len(body.data) > _SAMPLE_BYTES:
+        end = file.parser.next_record(body.data, _SAMPLE_BYTES)
+    sample = Block.of(body.part(0, end))
+
+    def first_rows(columns: Sequence[str]) -> pl.DataFrame:
+        return sample.parse(file.parser, columns)
+
     preview = Preview(
         source=str(blob),
         family=layout.family,
         syntax=layout.syntax,
         names=layout.names,
-        rows=lambda columns: sample.parse(file.parser, list(columns))[1],
+        flat_names=layout.names,
+        rows=first_rows,
         implied=layout.implied,
-        may_gain_columns=layout.family != "table" and not is_whole,
+        may_gain_columns=layout.family != "table" and not sample.chunk.is_last,
     )
     plan = make_plan(preview, request)
     size = head.size if head.is_packed else blob.stored_size
-    return TextSource(str(blob), plan.format, plan.columns, size, head.is_packed, file, plan)
-
-
-def recognise(
-    blob: Blob, head: Head, given: Mapping[str, str], need: Need
-) -> tuple[TextFile, Layout]:
-    data = head.data.removeprefix(codecs.BOM_UTF8)
-    mark = len(head.data) - len(data)
-    if not data.strip():
-        raise NoReviewsError(f"{blob} is empty")
-    _refuse_other_kinds(blob, data)
-    end = data.find(b"\n", _SAMPLE_BYTES) + 1 or None
-    if end is None and len(head.data) == HEAD_BYTES:
-        raise _too_long(str(blob), f"line {1 + data.count(NEWLINE)}")
-    sample = Lines(data[:end])
-    layout = (
-        jsonlines.recognise(sample)
-        or snap.recognise(sample)
-        or dialects.recognise(str(blob), sample, given, need)
-    )
-    if layout is None:
-        raise NoReviewsError(
-            f"{blob} is not in a format that raytrain reads (it begins {decode(data[:60])!r}); "
-            "use CSV, TSV or JSON Lines in UTF-8, or Parquet"
-        )
-    first_line = 1 + data.count(b"\n", 0, layout.start)
-    return TextFile(blob, layout.parser, mark + layout.start, first_line), layout
+    source = TextSource(str(blob), plan.format, plan.columns, size, head.is_packed, file, plan)
+    if sample.text is not sample.lines:  # Refuse another encoding before any task starts.
+        source.check_encoding(sample, first_rows(plan.needed))
+    return source
 
 
 def _refuse_other_kinds(blob: Blob, data: bytes) -> None:
+    wide_encoding = invalid_bytes.wide_encoding(data)
+    if wide_encoding:
+        raise NoReviewsError(
+            f"{blob} is {wide_encoding.upper()} text, not UTF-8; "
+            f"read it with {argument('encoding', wide_encoding)}"
+        )
     if data.count(0, 0, 256) > 4:
         raise NoReviewsError(f"{blob} is neither UTF-8 text nor Parquet; save it as CSV in UTF-8")
-    kinds = {
-        rb"\s*<(!doctype|html|\?xml)": "is a web page or XML, as a failed download leaves; download the file again",
-        rb"version https://git-lfs": "is a Git LFS pointer; get the file itself with `git lfs pull`",
-        rb"\s*\[\s*\{": "is one JSON array; make JSON Lines of it with `jq -c '.[]'`",
-        rb"\s*\{\s*\n": "is JSON spread over many lines; make JSON Lines of it with `jq -c .`",
-    }
-    for pattern, problem in kinds.items():
+    for pattern, problem in _OTHER_KINDS.items():
         if re.match(pattern, data[:_SAMPLE_BYTES], re.IGNORECASE):
             raise RaytrainError(f"{blob} {problem}")
 
 
-def _too_long(source: str, place: str) -> RaytrainError:
-    return RaytrainError(
-        f"{source}: the record at {place} is longer than the limit of {RECORD_LIMIT >> 20} MiB; remove or shorten it"
-    )
+def _encoding_hint(blob: Blob, head: Head) -> str:
+    """Word the end of a message about a file without reviews, if its encoding may be the cause."""
+    if blob.encoding:
+        return f". It was read with {argument('encoding', blob.encoding)}, which may be wrong"
+    first_line = head.data.partition(b"\n")[0]
+    if is_utf8(first_line) or b"\0" in head.data:
+        return ""
+    return f". Its first line is not UTF-8, so first {invalid_bytes.encoding_advice(head.data)}"
+
+
+def _count_broken(skipped: pa.Table) -> int:
+    if not len(skipped):
+        return 0
+    is_ordinary = pl.Series(skipped["reason"]).is_in(list(ORDINARY_REASONS))
+    return len(skipped) - int(is_ordinary.sum())
+
+
+def _concatenated(batches: Sequence[Batch]) -> Batch:
+    """Join the batches of a chunk's blocks, and number `place` through all their reviews."""
+    if len(batches) == 1:
+        return batches[0]
+    if not batches:
+        return Batch(SCHEMA.empty_table(), SKIPPED_SCHEMA.empty_table(), filtered=0)
+    reviews = pa.concat_tables(batch.reviews for batch in batches)
+    places = pa.array(np.arange(len(reviews)))
+    reviews = reviews.set_column(SCHEMA.get_field_index("place"), "place", places)
+    skipped = pa.concat_tables(batch.skipped for batch in batches)
+    return Batch(reviews, skipped, filtered=sum(batch.filtered for batch in batches))

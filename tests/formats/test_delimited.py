@@ -14,7 +14,8 @@ TWO = [("u1", "007", 4.5), ("NA", "1e5", 2.0)]
         "user,item,rating\ru1,007,4.5\r\rNA,1e5,2\r",
         "user;item;rating\nu1;007;4,5\nNA;1e5;2,0\n",
         "rating|item|user\n4.5|007|u1\n2|1e5|NA\n",
-        'My reviews,,\n\nsep=,\n"user","item","rating"\n"u1","007","4,5"\n\n,,\n  \n"NA","1e5","2"\n"","",""\n',
+        'My reviews,,\n\nsep=,\n"user","item","rating"\n'
+        '"u1","007","4,5"\n\n,,\n  \n"NA","1e5","2"\n"","",""\n',
         'user, item, rating\nu1, "007", 4.5\nNA, 1e5, 2\n',
         "user,item,rating\nu1,007,4.5,\nNA,1e5,2,\n",
         ",user,item,rating,\n0,u1,007,4.5,\n1,NA,1e5,2,\n",
@@ -85,7 +86,7 @@ def test_ratings_only_files_in_any_order(write, rows, line):
 
 def test_an_order_that_cannot_be_told_is_asked_for(write, rows):
     path = write("196\t242\t3\t881250949\n186\t302\t4\t891717742\n")
-    with pytest.raises(RaytrainError, match=r"no header.*--column user=1 --column item=2"):
+    with pytest.raises(RaytrainError, match=r"no header.*columns={'user': 1, 'item': 2}"):
         rows(path)
     assert rows(path, "user item rating time", columns=["user=2"])[0] == (
         "242",

@@ -13,7 +13,10 @@ DUMP = gzip.compress(random.Random(0).randbytes(3000))
 
 
 class Publisher(BaseHTTPRequestHandler):
-    """Serves `server.content`. Each entry of `server.script` spoils one answer: a status, or a slice of the body."""
+    """Serves `server.content`.
+
+    Each entry of `server.script` spoils one answer: it is a status, or a slice of the body.
+    """
 
     def do_GET(self):
         server = self.server

@@ -78,14 +78,19 @@ def test_broken_lines_are_skipped_with_their_place_and_reason(write, read):
 
 def test_a_byte_order_mark_crlf_and_undecodable_text(write, read):
     line = b'{"user": "%s", "item": "i", "rating": 3, "text": "caf\xe9"}\r\n\r\n'
-    batch = read(write(b"\xef\xbb\xbf" + line % b"u" + line % b"Jos\xe9"))
-    assert batch.reviews["text"].to_pylist() == ["caf\ufffd"]
+    sound = b'{"user": "u", "item": "i", "rating": 3}\r\n' * 1000
+    batch = read(write(b"\xef\xbb\xbf" + line % b"u" + line % b"Jos\xe9" + sound))
+    assert batch.reviews["text"].drop_null().to_pylist() == ["caf\ufffd"]
     assert batch.skipped["reason"].to_pylist() == ["the user is not UTF-8 text"]
 
 
 def test_python_literals_are_parsed_and_never_run(write, read, tmp_path):
-    call = f"{{'reviewerID': 'x', 'asin': 'y', 'overall': open({str(tmp_path / 'ran')!r}, 'w').write('1')}}\n"
-    text = "{u'reviewerID': u'u', 'asin': '007', 'overall': 5.0, 'ok': True, 'reviewText': \"it's \\xe9\"}\n"
+    code = f"open({str(tmp_path / 'ran')!r}, 'w').write('1')"
+    call = f"{{'reviewerID': 'x', 'asin': 'y', 'overall': {code}}}\n"
+    text = (
+        "{u'reviewerID': u'u', 'asin': '007', 'overall': 5.0, 'ok': True, "
+        "'reviewText': \"it's \\xe9\"}\n"
+    )
     batch = read(write(text + call))
     assert batch.reviews.select(["user", "item", "text"]).to_pylist() == [
         {"user": "u", "item": "007", "text": "it's é"}
@@ -140,7 +145,7 @@ def test_aspects(write, read):
     ("content", "message"),
     [
         ("{'asin': '1', 'title': 'Sonatas', 'price': 17.95}\n", "item metadata, not reviews"),
-        ('{"business_id": "b", "name": "Diner", "stars": 4}\n', "this one with --business"),
+        ('{"business_id": "b", "name": "Diner", "stars": 4}\n', "this one with `business`"),
         ('[{"user": "u", "item": "i", "rating": 1}]', "one JSON array"),
         ('{\n "user": "u",\n "item": "i"\n}', "spread over many lines"),
         ('{"user": "u", "item": "i", "stars": 1, "score": 9}\n', "could be 'stars' or 'score'"),

@@ -100,13 +100,18 @@ def test_a_record_is_found_from_every_offset(chance, quoting):
 def test_damage_stays_near_and_does_not_depend_on_the_cuts(write, read, chance, kind):
     reviews = random_reviews(chance, kind)
     data = bytearray(WRITERS[kind](reviews).encode())
+    piece_bytes = len(data) // 4
     for _ in range(3):
         at = chance.randrange(len(data) // 4, len(data) * 3 // 4)
         data[at : at + chance.randint(0, 5)] = chance.choice(
             [words(chance).encode(), chance.randbytes(3), b""]
         )
+    # Sound rows after the damage make its invalid bytes stray ones.
+    data += (
+        WRITERS[kind]([("u", "i", 1, "sound")] * 1000).encode().removeprefix(as_csv([]).encode())
+    )
     path = write(bytes(data))
-    whole, cut = read(path), read(path, piece_bytes=len(data) // 4)
+    whole, cut = read(path), read(path, piece_bytes=piece_bytes)
     assert (whole.reviews, whole.skipped["reason"]) == (cut.reviews, cut.skipped["reason"])
     found = zip(*(whole.reviews[name].to_pylist() for name in FIELDS), strict=True)
     assert len(set(reviews) - set(found)) <= 9

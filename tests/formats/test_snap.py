@@ -6,8 +6,8 @@ from raytrain.formats import check_skipped
 
 def block(user="A1", name="Ann", time=1303862400, text="Good: very"):
     return (
-        f"product/productId: 007\nreview/userId: {user}\nreview/profileName: {name}\nreview/score: 4.0\n"
-        f"review/time: {time}\nreview/text: {text}\n\n"
+        f"product/productId: 007\nreview/userId: {user}\nreview/profileName: {name}\n"
+        f"review/score: 4.0\nreview/time: {time}\nreview/text: {text}\n\n"
     )
 
 
