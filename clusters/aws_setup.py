@@ -1,8 +1,12 @@
-"""Create or update what cluster.yaml needs in your AWS account: the CloudFormation stack in aws-stack.yaml."""
+"""Create or update what cluster.yaml needs in your AWS account.
+
+That is the CloudFormation stack in aws-stack.yaml.
+"""
 
 import argparse
 from ipaddress import IPv4Network
 from pathlib import Path
+from typing import Any
 
 import boto3
 import yaml
@@ -10,52 +14,70 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 HERE = Path(__file__).parent
 STACK = "raytrain"
+# The public SSM parameter that holds the id of the newest Deep Learning Base image.
 NEWEST_IMAGE = (
     "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 )
 
 
 def deploy(bucket: str, ssh_from: IPv4Network, image: str | None) -> str:
-    """Returns the machine image. It is looked up once, and then stays until another is given."""
-    region = yaml.safe_load((HERE.parent / "cluster.yaml").read_text())["provider"]["region"]
-    session = boto3.Session(region_name=region)
-    session.client("s3").head_bucket(Bucket=bucket)
-    client = session.client("cloudformation")
-    stacks = (
-        client.get_paginator("describe_stacks").paginate().search(f"Stacks[?StackName=='{STACK}']")
-    )
-    stack = next((found for found in stacks if found["StackStatus"] != "DELETE_COMPLETE"), None)
-    before = (
-        {given["ParameterKey"]: given["ParameterValue"] for given in stack["Parameters"]}
-        if stack
-        else {}
-    )
-    image = (
-        image
-        or before.get("Image")
-        or session.client("ssm").get_parameter(Name=NEWEST_IMAGE)["Parameter"]["Value"]
-    )
+    """Create the stack, or update it, and return the id of the machine image that it uses.
+
+    Without `image`, a new stack takes the newest one, and an existing stack keeps its own.
+    """
+    cluster_config = yaml.safe_load((HERE.parent / "cluster.yaml").read_text())
+    session = boto3.Session(region_name=cluster_config["provider"]["region"])
+    session.client("s3").head_bucket(Bucket=bucket)  # Fails if the bucket can't be reached.
+    cloudformation = session.client("cloudformation")
+    current = _current_parameters(cloudformation)
+
+    if not image and current:
+        image = current.get("Image")
+    if not image:
+        image = session.client("ssm").get_parameter(Name=NEWEST_IMAGE)["Parameter"]["Value"]
+
     parameters = {"Bucket": bucket, "SshFrom": str(ssh_from), "Image": image}
-    try:
-        (client.update_stack if stack else client.create_stack)(
-            StackName=STACK,
-            TemplateBody=(HERE / "aws-stack.yaml").read_text(),
-            Parameters=[
-                {"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()
-            ],
-            Capabilities=["CAPABILITY_IAM"],
-        )
-    except ClientError as error:
-        if "No updates are to be performed" not in str(error):
-            raise
+    request = {
+        "StackName": STACK,
+        "TemplateBody": (HERE / "aws-stack.yaml").read_text(),
+        "Parameters": [
+            {"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()
+        ],
+        "Capabilities": ["CAPABILITY_IAM"],
+    }
+    if current is None:
+        _create_stack(cloudformation, request)
     else:
-        client.get_waiter("stack_update_complete" if stack else "stack_create_complete").wait(
-            StackName=STACK
-        )
+        _update_stack(cloudformation, request)
     return image
 
 
+def _current_parameters(cloudformation: Any) -> dict[str, str] | None:
+    """Return the stack's parameters, or None if there is no such stack."""
+    pages = cloudformation.get_paginator("describe_stacks").paginate()
+    for stack in pages.search(f"Stacks[?StackName=='{STACK}']"):
+        if stack["StackStatus"] != "DELETE_COMPLETE":
+            return {entry["ParameterKey"]: entry["ParameterValue"] for entry in stack["Parameters"]}
+    return None
+
+
+def _create_stack(cloudformation: Any, request: dict[str, Any]) -> None:
+    cloudformation.create_stack(**request)
+    cloudformation.get_waiter("stack_create_complete").wait(StackName=STACK)
+
+
+def _update_stack(cloudformation: Any, request: dict[str, Any]) -> None:
+    try:
+        cloudformation.update_stack(**request)
+    except ClientError as error:
+        if "No updates are to be performed" in str(error):
+            return
+        raise
+    cloudformation.get_waiter("stack_update_complete").wait(StackName=STACK)
+
+
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. A mistake is one message, with exit status 2."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bucket", help="an existing S3 bucket, for the reviews and the results")
     parser.add_argument(
@@ -64,14 +86,14 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--image", help="an AMI. Default: the newest Deep Learning Base image, the first time"
     )
-    given = parser.parse_args(arguments)
-    if given.ssh_from.prefixlen < 8:
-        parser.error(f"{given.ssh_from} would open SSH to the world; give your own address")
+    options = parser.parse_args(arguments)
+    if options.ssh_from.prefixlen < 8:
+        parser.error(f"{options.ssh_from} would open SSH to the world; give your own address")
     try:
-        image = deploy(given.bucket, given.ssh_from, given.image)
+        image = deploy(options.bucket, options.ssh_from, options.image)
     except (BotoCoreError, ClientError) as error:
         parser.exit(
-            2, f"Error: cannot set up the stack {STACK} for the bucket {given.bucket}: {error}\n"
+            2, f"Error: cannot set up the stack {STACK} for the bucket {options.bucket}: {error}\n"
         )
     print(f"The stack {STACK} is ready, with the image {image}. Next: ray up cluster.yaml")
 

@@ -1,4 +1,7 @@
-"""The cluster files, against Ray's schema and against moto's imitation of AWS. No instance is ever connected to."""
+"""The cluster files, against Ray's schema and against moto's imitation of AWS.
+
+No instance is ever connected to.
+"""
 
 import re
 import tomllib
@@ -20,7 +23,8 @@ from raytrain.cli import app
 from raytrain.sweeps.spec import read_spec
 
 ROOT = Path(__file__).parents[1]
-BUCKET, SSH_FROM = "reviews", "203.0.113.7/32"
+BUCKET = "reviews"
+SSH_FROM = "203.0.113.7/32"
 
 
 def read(name):
@@ -44,12 +48,10 @@ def test_the_schema_holds_and_no_unsafe_default_is_left(name):
 
 def test_every_image_has_the_pinned_ray_and_python():
     text = "".join((ROOT / name).read_text() for name in ("cluster.yaml", "clusters/Dockerfile"))
-    python = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
-        "requires-python"
-    ].removeprefix(">=")
-    assert set(re.findall(r"rayproject/ray:(\S+)-[cg]pu", text)) == {
-        f"{ray.__version__}-py{python.replace('.', '')}"
-    }
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    python_tag = project["requires-python"].removeprefix(">=").replace(".", "")
+    image_tags = set(re.findall(r"rayproject/ray:(\S+)-[cg]pu", text))
+    assert image_tags == {f"{ray.__version__}-py{python_tag}"}
 
 
 def test_the_kuberay_job_runs_a_real_command_behind_a_token():
@@ -76,9 +78,8 @@ def aws(tmp_path_factory):
             Bucket=BUCKET, CreateBucketConfiguration={"LocationConstraint": region}
         )
         image = next(iter(ec2.images.all())).id
-        patch.setattr(
-            aws_setup, "NEWEST_IMAGE", "/images/newest"
-        )  # moto lacks AWS's own parameter.
+        # moto lacks AWS's own parameter.
+        patch.setattr(aws_setup, "NEWEST_IMAGE", "/images/newest")
         session.client("ssm").put_parameter(Name=aws_setup.NEWEST_IMAGE, Value=image, Type="String")
         aws_setup.main([BUCKET, SSH_FROM])
 
@@ -96,56 +97,57 @@ def aws(tmp_path_factory):
 
 def test_only_the_given_address_and_the_nodes_can_reach_a_node(aws):
     (group,) = {group["GroupId"] for node in aws.nodes.values() for group in node.security_groups}
-    rules = {
-        (rule["IpProtocol"], rule.get("ToPort") if rule["IpProtocol"] != "-1" else None, source)
-        for rule in aws.ec2.SecurityGroup(group).ip_permissions
-        for source in [r["CidrIp"] for r in rule["IpRanges"]]
-        + [p["GroupId"] for p in rule["UserIdGroupPairs"]]
-    }
-    assert rules == {("tcp", 22, SSH_FROM), ("-1", None, group)}
+    allowed = set()
+    for rule in aws.ec2.SecurityGroup(group).ip_permissions:
+        protocol = rule["IpProtocol"]
+        port = None if protocol == "-1" else rule.get("ToPort")  # "-1" is every protocol.
+        addresses = [entry["CidrIp"] for entry in rule["IpRanges"]]
+        groups = [entry["GroupId"] for entry in rule["UserIdGroupPairs"]]
+        allowed.update((protocol, port, source) for source in addresses + groups)
+    assert allowed == {("tcp", 22, SSH_FROM), ("-1", None, group)}
 
 
-def grants(aws, node):
-    """The resources that each action is allowed on."""
-    iam = aws.session.resource("iam")
-    (role,) = iam.InstanceProfile(
-        aws.nodes[node].iam_instance_profile["Arn"].rpartition("/")[2]
-    ).roles
+def role_of(aws, node):
+    profile_name = aws.nodes[node].iam_instance_profile["Arn"].rpartition("/")[2]
+    (role,) = aws.session.resource("iam").InstanceProfile(profile_name).roles
+    return role
+
+
+def grants(role):
+    """Map each action that the role may take to the resources that it may take it on."""
     documents = [policy.policy_document for policy in role.policies.all()]
     documents += [policy.default_version.document for policy in role.attached_policies.all()]
-    statements = [
-        s for d in documents for s in (yaml.safe_load(d) if isinstance(d, str) else d)["Statement"]
-    ]
-    return role, {
-        action: s["Resource"]
-        for s in statements
-        for action in ([s["Action"]] if isinstance(s["Action"], str) else s["Action"])
-    }
+    resources_of = {}
+    for document in documents:
+        policy = yaml.safe_load(document) if isinstance(document, str) else document
+        for statement in policy["Statement"]:
+            actions = statement["Action"]
+            if isinstance(actions, str):
+                actions = [actions]
+            resources_of.update(dict.fromkeys(actions, statement["Resource"]))
+    return resources_of
 
 
 def test_workers_may_use_the_bucket_and_only_the_head_may_launch(aws):
+    bucket_and_contents = [f"arn:aws:s3:::{BUCKET}", f"arn:aws:s3:::{BUCKET}/*"]
+    head = grants(role_of(aws, "head"))
+    assert {"ec2:RunInstances", "ec2:TerminateInstances"} <= head.keys()
     for node in ("cpu", "gpu"):
-        worker_role, worker = grants(aws, node)
+        role = role_of(aws, node)
+        worker = grants(role)
         assert {"s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:ListBucket"} <= worker.keys()
-        assert all(
-            on == [f"arn:aws:s3:::{BUCKET}", f"arn:aws:s3:::{BUCKET}/*"] for on in worker.values()
-        )
-    _, head = grants(aws, "head")
-    assert {*worker, "ec2:RunInstances", "ec2:TerminateInstances"} <= head.keys()
-    assert head["iam:PassRole"] == worker_role.arn
+        assert all(resources == bucket_and_contents for resources in worker.values())
+        assert worker.keys() <= head.keys()
+        assert head["iam:PassRole"] == role.arn
 
 
-def test_the_instances(aws):
+def test_the_instances_have_the_image_and_the_configured_kinds(aws):
     assert {node.image_id for node in aws.nodes.values()} == {aws.image}
-    assert [name for name, node in aws.nodes.items() if node.instance_lifecycle == "spot"] == [
-        "cpu"
-    ]
+    spot_nodes = [name for name, node in aws.nodes.items() if node.instance_lifecycle == "spot"]
+    assert spot_nodes == ["cpu"]
     kinds = aws.config["available_node_types"]
-    assert {name: kind["resources"].get("GPU", 0) for name, kind in kinds.items()} == {
-        "head": 0,
-        "cpu": 0,
-        "gpu": 4,
-    }
+    gpus = {name: kind["resources"].get("GPU", 0) for name, kind in kinds.items()}
+    assert gpus == {"head": 0, "cpu": 0, "gpu": 4}
     assert sum(kind["max_workers"] for kind in kinds.values()) == aws.config["max_workers"]
 
 

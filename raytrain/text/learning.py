@@ -1,4 +1,4 @@
-"""Learning a Lexicon from a sample of each domain's training reviews."""
+"""Learning a Lexicon: `study` each domain's training reviews, then `assemble` the findings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from raytrain.text.corpus import Corpus
 from raytrain.text.lexicon import Lexicon
-from raytrain.text.mentions import find_names, find_phrases
+from raytrain.text.mentions import find_given, find_phrases
 from raytrain.text.mining import mine_aspects
 from raytrain.text.naming import Aspects, most_mentioned, with_variants
 from raytrain.text.polarity import learn_polarity
 from raytrain.text.ragged import Array, to_lists
-from raytrain.text.similarity import contexts, similarity_by_context, similarity_by_model
+from raytrain.text.similarity import count_contexts, similarity_by_context, similarity_by_model
 
 # "auto" takes the mentions that came with the reviews if there are any, and mines the text if not.
 AspectSource = Literal["auto", "mined", "off"] | Aspects
@@ -23,7 +23,14 @@ AspectSource = Literal["auto", "mined", "off"] | Aspects
 
 @dataclass(frozen=True)
 class Findings:
-    """What one domain's reviews teach."""
+    """What was learnt from one domain's reviews.
+
+    Attributes:
+        polarity: The result of `learn_polarity`.
+        aspects: Each aspect's name and terms.
+        given: Whether the mentions came with the reviews, and are not searched for in the text.
+        contexts: The result of `count_contexts`.
+    """
 
     polarity: pa.Table
     aspects: Aspects
@@ -32,48 +39,76 @@ class Findings:
 
 
 def study(corpus: Corpus, ratings: Array, source: AspectSource, count: int) -> Findings:
-    given = source not in ("mined", "off") and len(corpus.given.ids) > 0
-    tokens = corpus.given if given else corpus.tokens
+    """Learn one domain's word polarity and aspects from its reviews.
+
+    `ratings` has the shape (reviews,). At most `count` aspects are kept, unless `source` is a list.
+    """
+    use_given = source not in ("mined", "off") and len(corpus.given.ids) > 0
+    tokens = corpus.given if use_given else corpus.tokens
     if isinstance(source, dict):
         aspects = with_variants(source, tokens.terms)
     elif source == "off":
         aspects = {}
+    elif use_given:
+        aspects = most_mentioned(tokens, count)
     else:
-        aspects = most_mentioned(tokens, count) if given else mine_aspects(tokens, count)
-    mentions = (find_names if given else find_phrases)(tokens, list(aspects.values()))
+        aspects = mine_aspects(tokens, count)
+
+    find_mentions = find_given if use_given else find_phrases
+    mentions = find_mentions(tokens, list(aspects.values()))
     return Findings(
-        learn_polarity(corpus.tokens, ratings), aspects, given, contexts(tokens, mentions)
+        polarity=learn_polarity(corpus.tokens, ratings),
+        aspects=aspects,
+        given=use_given,
+        contexts=count_contexts(tokens, mentions),
     )
 
 
 def assemble(
     vocabulary: pl.DataFrame, domains: Sequence[Findings], embedding_model: str | None = None
 ) -> Lexicon:
-    """The aspects' numbers of `reviews` are left at 0, for whoever encodes all the reviews to fill in."""
-    names = [name for found in domains for name in found.aspects]
+    """Combine a vocabulary and each domain's findings, the target's first, into a Lexicon.
+
+    The aspects' numbers of `reviews` are left at 0: they are known once every review is encoded.
+    """
+    similarity = _aspect_similarity(domains, embedding_model)
+    return Lexicon(
+        vocabulary=vocabulary.to_arrow(),
+        polarity=_polarity_table(domains),
+        aspects=_aspect_table(domains, similarity),
+    )
+
+
+def _aspect_similarity(domains: Sequence[Findings], embedding_model: str | None) -> Array:
+    """Return the similarity of all domains' aspects, shape (aspects, aspects)."""
+    names = [name for findings in domains for name in findings.aspects]
     if embedding_model and names:
-        similarity = similarity_by_model(names, embedding_model)
-    else:
-        similarity = similarity_by_context(
-            [list(found.aspects) for found in domains], [f.contexts for f in domains]
-        )
-    sizes = [len(found.aspects) for found in domains]
-    aspects = {
-        "domain": np.repeat(np.arange(len(domains), dtype=np.int8), sizes),
-        "name": pa.array(names, pa.string()),
-        "terms": pa.array(
-            [terms for found in domains for terms in found.aspects.values()], pa.list_(pa.string())
-        ),
-        "given": np.repeat([found.given for found in domains], sizes),
-        "reviews": np.zeros(len(names), np.int64),
-        "similarity": to_lists(
-            similarity.astype(np.float32).ravel(), np.arange(len(names) + 1) * len(names)
-        ),
-    }
-    polarity = [
-        found.polarity.add_column(
-            0, "domain", pa.array(np.full(len(found.polarity), domain, np.int8))
-        )
-        for domain, found in enumerate(domains)
-    ]
-    return Lexicon(vocabulary.to_arrow(), pa.concat_tables(polarity), pa.table(aspects))
+        return similarity_by_model(names, embedding_model)
+    names_by_domain = [list(findings.aspects) for findings in domains]
+    contexts_by_domain = [findings.contexts for findings in domains]
+    return similarity_by_context(names_by_domain, contexts_by_domain)
+
+
+def _aspect_table(domains: Sequence[Findings], similarity: Array) -> pa.Table:
+    names = [name for findings in domains for name in findings.aspects]
+    terms = [terms for findings in domains for terms in findings.aspects.values()]
+    sizes = [len(findings.aspects) for findings in domains]
+    row_offsets = np.arange(len(names) + 1) * len(names)
+    return pa.table(
+        {
+            "domain": np.repeat(np.arange(len(domains), dtype=np.int8), sizes),
+            "name": pa.array(names, pa.string()),
+            "terms": pa.array(terms, pa.list_(pa.string())),
+            "given": np.repeat([findings.given for findings in domains], sizes),
+            "reviews": np.zeros(len(names), np.int64),
+            "similarity": to_lists(similarity.astype(np.float32).ravel(), row_offsets),
+        }
+    )
+
+
+def _polarity_table(domains: Sequence[Findings]) -> pa.Table:
+    tables = []
+    for domain, findings in enumerate(domains):
+        domain_column = pa.array(np.full(len(findings.polarity), domain, np.int8))
+        tables.append(findings.polarity.add_column(0, "domain", domain_column))
+    return pa.concat_tables(tables)

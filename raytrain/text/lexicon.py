@@ -1,4 +1,4 @@
-"""All that was learnt about the words, which is all that it takes to encode a review."""
+"""The fitted text encoder: the vocabulary, word polarity and aspects of a DATA."""
 
 from dataclasses import dataclass
 
@@ -10,77 +10,115 @@ from raytrain.errors import RaytrainError
 from raytrain.settings import suggestion
 from raytrain.storage import Place, PlaceLike
 from raytrain.text.corpus import Corpus
-from raytrain.text.mentions import Mentions, find_names, find_phrases, row_means, tally
+from raytrain.text.mentions import (
+    Mentions,
+    ReviewAspects,
+    find_given,
+    find_phrases,
+    group_by_review,
+)
 from raytrain.text.polarity import token_polarities
-from raytrain.text.ragged import Array, to_lists
+from raytrain.text.ragged import Array, row_means, to_lists
 from raytrain.text.sentiment import mention_sentiments, review_sentiments
-from raytrain.text.vocabulary import bags, index_type
+from raytrain.text.vocabulary import bag_of_words, index_type
 
 DOMAINS = ("target", "auxiliary")
-_PARTS = ("vocabulary", "polarity", "aspects")
+_TABLES = ("vocabulary", "polarity", "aspects")
 
 
 @dataclass(frozen=True)
 class Lexicon:
-    vocabulary: pa.Table  # word, reviews; the most used first
-    polarity: pa.Table  # domain, word, plain, negated
-    aspects: pa.Table  # domain, name, terms, given, reviews, similarity; the target's first
+    """Everything that was learnt from the training text, and that encoding a review needs.
+
+    Attributes:
+        vocabulary: Columns word and reviews, the most used word first.
+        polarity: Columns domain, word, plain and negated.
+        aspects: Columns domain, name, terms, given, reviews and similarity, the target's first.
+    """
+
+    vocabulary: pa.Table
+    polarity: pa.Table
+    aspects: pa.Table
 
     @classmethod
     def load(cls, place: PlaceLike) -> "Lexicon":
-        return cls(*((Place.of(place) / f"{part}.parquet").read_parquet() for part in _PARTS))
+        """Read the `lexicon` folder of a DATA or a RUN."""
+        folder = Place.of(place)
+        tables = {name: (folder / f"{name}.parquet").read_parquet() for name in _TABLES}
+        return cls(**tables)
 
     def save(self, place: Place) -> None:
-        for part in _PARTS:
-            (place / f"{part}.parquet").write_parquet(getattr(self, part))
+        """Write each of the three tables to a Parquet file in the folder `place`."""
+        for name in _TABLES:
+            (place / f"{name}.parquet").write_parquet(getattr(self, name))
 
     def encode_reviews(self, reviews: pa.Table, domain: int | str = 0) -> pa.Table:
-        """A shard's text columns, row for row, for a table with `text`, `aspects`, both or neither."""
+        """Tokenise and `encode` a table that has the columns `text`, `aspects`, both or neither.
+
+        `domain` is "target" or 0, or "auxiliary" or 1.
+        """
         if domain not in (0, 1, *DOMAINS):
-            raise RaytrainError(
-                f"there is no domain {domain!r}{suggestion(str(domain), list(DOMAINS))}"
-            )
+            hint = suggestion(str(domain), list(DOMAINS))
+            raise RaytrainError(f"there is no domain {domain!r}{hint}")
+        domain_index = DOMAINS.index(domain) if isinstance(domain, str) else int(domain)
         corpus = Corpus.of(pa.table(reviews))
-        number = DOMAINS.index(domain) if isinstance(domain, str) else int(domain)
-        # New reviews may be plain text although the model's came with mentions: then look for the names in it.
-        return self.encode(corpus, number, search_text=not len(corpus.given.ids))
+        # New reviews may be plain text even though the training reviews came with mentions.
+        has_given_mentions = len(corpus.given.ids) > 0
+        return self.encode(corpus, domain_index, search_text=not has_given_mentions)
 
     def encode(self, corpus: Corpus, domain: int, *, search_text: bool = False) -> pa.Table:
-        tokens, size = corpus.tokens, len(self.vocabulary)
+        """Return the text columns of a shard, with a row for each review of `corpus`.
+
+        `length` is the number of words, and `sentiment` the whole review's. The lists `words` and
+        `word_counts` are its bag of words. `aspects`, `mentions` and `sentiments` list each aspect
+        that it mentions, how often, and with what mean sentiment.
+
+        With `search_text`, aspects that were learnt from given mentions are looked for in the text.
+        """
+        tokens = corpus.tokens
         lengths = tokens.lengths()
-        polarity = self.polarity.filter(pc.field("domain") == domain)
-        polarities = token_polarities(tokens, polarity)
-        sentiment = np.where(
-            (lengths > 0) & (len(polarity) > 0),
-            review_sentiments(tokens, polarities, lengths),
-            row_means(corpus.given_sentiments, corpus.given.offsets),
-        )
-        words, counts, offsets = bags(tokens, tokens.rows_in(self.vocabulary["word"]), size)
-        aspects, mentions, sentiments, starts = self._aspects(
-            corpus, domain, polarities, sentiment, search_text
-        )
+        polarity_table = self.polarity.filter(pc.field("domain") == domain)
+        polarities = token_polarities(tokens, polarity_table)
+        has_scored_text = (lengths > 0) & (len(polarity_table) > 0)
+        from_text = review_sentiments(tokens, polarities, lengths)
+        from_given_mentions = row_means(corpus.given_sentiments, corpus.given.offsets)
+        sentiment = np.where(has_scored_text, from_text, from_given_mentions)
+
+        n_words = len(self.vocabulary)
+        bags = bag_of_words(tokens, tokens.term_indices(self.vocabulary["word"]), n_words)
+        word_type = index_type(n_words).to_pandas_dtype()
+        found = self._find_aspects(corpus, domain, polarities, sentiment, search_text)
         return pa.table(
             {
                 "length": lengths.astype(np.int32),
                 "sentiment": sentiment.astype(np.float32),
-                "words": to_lists(words.astype(index_type(size).to_pandas_dtype()), offsets),
-                "word_counts": to_lists(counts.clip(max=255).astype(np.uint8), offsets),
-                "aspects": to_lists(aspects.astype(np.int16), starts),
-                "mentions": to_lists(mentions.clip(max=255).astype(np.uint8), starts),
-                "sentiments": to_lists(sentiments.astype(np.float32), starts),
+                "words": to_lists(bags.columns.astype(word_type), bags.offsets),
+                "word_counts": to_lists(_saturate_to_uint8(bags.counts), bags.offsets),
+                "aspects": to_lists(found.aspects.astype(np.int16), found.offsets),
+                "mentions": to_lists(_saturate_to_uint8(found.counts), found.offsets),
+                "sentiments": to_lists(found.sentiments.astype(np.float32), found.offsets),
             }
         )
 
-    def _aspects(
+    def _find_aspects(
         self, corpus: Corpus, domain: int, polarities: Array, tones: Array, search_text: bool
-    ) -> tuple[Array, Array, Array, Array]:
-        rows = np.flatnonzero(self.aspects["domain"].to_numpy() == domain)
-        own = self.aspects.take(rows)
-        terms = own["terms"].to_pylist()
-        if not terms or (own["given"][0].as_py() and not search_text):
-            found, offsets = find_names(corpus.given, terms), corpus.given.offsets
-            sentiments = corpus.given_sentiments[found.places]
+    ) -> ReviewAspects:
+        """Find the domain's aspects in each review. They are numbered by row of `self.aspects`."""
+        aspect_rows = np.flatnonzero(self.aspects["domain"].to_numpy() == domain)
+        aspects = self.aspects.take(aspect_rows)
+        terms = aspects["terms"].to_pylist()
+        # Without aspects either search finds nothing, and that of the given mentions is quicker.
+        if not terms or (aspects["given"][0].as_py() and not search_text):
+            mentions = find_given(corpus.given, terms)
+            sentiments = corpus.given_sentiments[mentions.positions]
+            offsets = corpus.given.offsets
         else:
-            found, offsets = find_phrases(corpus.tokens, terms), corpus.tokens.offsets
-            sentiments = mention_sentiments(corpus.tokens, polarities, found.places, tones)
-        return tally(Mentions(found.places, rows[found.aspects]), sentiments, offsets)
+            mentions = find_phrases(corpus.tokens, terms)
+            sentiments = mention_sentiments(corpus.tokens, polarities, mentions.positions, tones)
+            offsets = corpus.tokens.offsets
+        renumbered = Mentions(mentions.positions, aspect_rows[mentions.aspects])
+        return group_by_review(renumbered, sentiments, offsets)
+
+
+def _saturate_to_uint8(counts: Array) -> Array:
+    return counts.clip(max=255).astype(np.uint8)

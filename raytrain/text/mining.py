@@ -1,7 +1,10 @@
 """Mining a domain's aspects from its reviews, without labels, a tagger or a download.
 
-An aspect is what reviewers pass judgement on. A noun, or a pair of words, earns a vote from each review that says
-"the strings are ..." or "great strings". It must also behave like a noun elsewhere, by following "the" often enough.
+An aspect is what reviewers pass judgement on. A noun, or a pair of words, earns a vote from each
+review that says "the strings are ..." or "great strings". It must also behave like a noun
+elsewhere, by following "the" often enough.
+
+The head of a phrase is its last word, and its modifier the word before: "life" and "battery".
 """
 
 import numpy as np
@@ -9,81 +12,124 @@ import polars as pl
 
 from raytrain.text import english
 from raytrain.text.naming import Aspects, stems, with_variants
-from raytrain.text.ragged import rows_at
-from raytrain.text.tokens import STOP, Tokens
+from raytrain.text.ragged import Array, rows_at
+from raytrain.text.tokens import MARKS, STOP, Tokens
 from raytrain.text.vocabulary import is_content
 
+# A word is a noun if at least this share of its uses follow a determiner or an opinion.
+NOUN_SHARE = 0.1
+# A pair of words is a term of its own if it is voted for this often, and has this share of the
+# votes for its head.
 FEWEST_PHRASES = 3
-NOUN_SHARE = 0.1  # Of a word's uses, at least so many follow a determiner.
-PHRASE_SHARE = 0.15  # A pair stands by itself if it has so many of the votes for its last word.
+PHRASE_SHARE = 0.15
+
+_PADDING = 3  # The furthest that a pattern looks from a head.
+_NEVER_NOUNS = (
+    english.OPINIONS | english.NOT_NOUNS | english.COPULAS | english.DEGREES | english.NEGATORS
+)
 
 
 def mine_aspects(tokens: Tokens, count: int) -> Aspects:
-    """The `count` most judged things, the most judged first."""
+    """Return at most `count` aspects of these reviews, the one with the most votes first."""
+    votes = _collect_votes(tokens)
+    votes = _choose_terms(votes)
+    aspects = _top_aspects(votes, count, fewest_reviews=2 + len(tokens) // 1000)
+    return with_variants(aspects, tokens.terms)
+
+
+def _collect_votes(tokens: Tokens) -> pl.DataFrame:
+    """Return a row for each noun phrase that is judged: review, head, modifier, vague and votes.
+
+    A phrase of one word has a full stop as its modifier.
+    """
     words = pl.Series(tokens.terms)
-    stem = stems(words)
-    ids = np.pad(tokens.ids, 3, constant_values=STOP)
-    vague = stem.is_in(stems(pl.Series(list(english.VAGUE))).to_list()).to_numpy()
-    closed = (
-        english.OPINIONS | english.NOT_NOUNS | english.COPULAS | english.DEGREES | english.NEGATORS
-    )
-    nameable = is_content(tokens) & ~tokens.among(closed)
-    determiner, opinion = tokens.among(english.DETERMINERS), tokens.among(english.OPINIONS)
-    copula, degree = tokens.among(english.COPULAS), tokens.among(english.DEGREES)
+    word_stems = stems(words)
+    may_be_noun = is_content(tokens) & ~tokens.term_mask(_NEVER_NOUNS)
+    is_determiner = tokens.term_mask(english.DETERMINERS)
+    is_opinion = tokens.term_mask(english.OPINIONS)
+    is_copula = tokens.term_mask(english.COPULAS)
+    is_degree = tokens.term_mask(english.DEGREES)
 
-    # The last word of each run of possible nouns is the head of its phrase.
-    open_word = nameable.take(ids)
-    heads = np.flatnonzero(open_word[:-1] & ~open_word[1:])
-    paired = open_word[heads - 1]
-    before = ids[heads - 1 - paired]
-    after, second, third = (ids[heads + step] for step in (1, 2, 3))
-    subject = determiner[before] & copula[after]
-    judged = copula[after] & (opinion[second] | degree[second] & opinion[third])
-    votes = 1.0 * subject + 1.0 * judged + 0.5 * opinion[before]
+    # The last word of each run of possible nouns is the head of a phrase.
+    ids = np.pad(tokens.ids, _PADDING, constant_values=STOP)
+    in_phrase = may_be_noun.take(ids)
+    heads = np.flatnonzero(in_phrase[:-1] & ~in_phrase[1:])
+    head_ids = ids[heads]
+    has_modifier = in_phrase[heads - 1]
+    before = ids[heads - 1 - has_modifier]
+    first_after = ids[heads + 1]
+    second_after = ids[heads + 2]
+    third_after = ids[heads + 3]
 
-    group = stem.rank("dense").to_numpy().astype(np.int64)
-    uses = np.bincount(group, np.bincount(tokens.ids, minlength=len(words)))
-    nouns = (
-        np.bincount(group[ids[heads]], determiner[before] | opinion[before], len(uses))
-        >= NOUN_SHARE * uses
-    )
-    cast = np.flatnonzero((votes > 0) & nouns[group[ids[heads]]])
-    ballots = pl.DataFrame(
+    # "the strings are", "strings are (really) great" and "great strings".
+    is_subject = is_determiner[before] & is_copula[first_after]
+    opinion_follows = is_opinion[second_after] | (is_degree[second_after] & is_opinion[third_after])
+    is_judged = is_copula[first_after] & opinion_follows
+    votes = 1.0 * is_subject + 1.0 * is_judged + 0.5 * is_opinion[before]
+
+    used_as_noun = is_determiner[before] | is_opinion[before]
+    is_noun = _find_nouns(tokens, word_stems, head_ids, used_as_noun)
+    kept = np.flatnonzero((votes > 0) & is_noun[head_ids])
+
+    vague_stems = stems(pl.Series(list(english.VAGUE))).to_list()
+    is_vague = word_stems.is_in(vague_stems).to_numpy()
+    modifier_ids = np.where(has_modifier[kept], ids[heads[kept] - 1], STOP)
+    return pl.DataFrame(
         {
-            "review": rows_at(tokens.offsets, heads[cast] - 3),
-            "head": words.gather(ids[heads[cast]]),
-            "modifier": words.gather(np.where(paired[cast], ids[heads[cast] - 1], STOP)),
-            "vague": vague[ids[heads[cast]]],
-            "votes": votes[cast],
+            "review": rows_at(tokens.offsets, heads[kept] - _PADDING),
+            "head": words.gather(head_ids[kept]),
+            "modifier": words.gather(modifier_ids),
+            "vague": is_vague[head_ids[kept]],
+            "votes": votes[kept],
         }
     )
-    return with_variants(_elected(ballots, count, quorum=2 + len(tokens) // 1000), tokens.terms)
 
 
-def _elected(ballots: pl.DataFrame, count: int, quorum: int) -> Aspects:
-    """An aspect needs the votes of `quorum` reviews."""
-    ballots = ballots.with_columns(stem=stems(ballots["head"]))
-    votes = pl.col("votes").sum()
-    pair = pl.col("modifier") != "."
-    stands = pair & (votes.over("stem", "modifier") >= PHRASE_SHARE * votes.over("stem"))
-    stands &= pl.len().over("stem", "modifier") >= FEWEST_PHRASES
-    ballots = ballots.with_columns(stands=stands)
-    ballots = ballots.filter(pl.col("stands") | ~pl.col("vague")).with_columns(
-        term=pl.when("stands")
-        .then(pl.concat_str("modifier", "head", separator=" "))
-        .otherwise("head")
-    )
-    ballots = ballots.with_columns(stem=stems(ballots["term"]))
-    scores = (
-        ballots.group_by("stem", "review")
-        .agg(pl.col("votes").max())
-        .group_by("stem")
-        .agg(votes, reviews=pl.len())
-    )
-    spellings = ballots.group_by("stem", "term").len().sort("len", "term", descending=[True, False])
-    terms = spellings.group_by("stem").agg("term")
-    top = scores.filter(pl.col("reviews") >= quorum).join(terms, on="stem")
-    return {
-        group[0]: group
-        for group in top.sort("votes", "stem", descending=[True, False])["term"][:count].to_list()
-    }
+def _find_nouns(
+    tokens: Tokens, word_stems: pl.Series, head_ids: Array, used_as_noun: Array
+) -> Array:
+    """Return whether each term behaves like a noun, shape (terms,). A stem's terms count as one.
+
+    `head_ids` and `used_as_noun` have the shape (phrases,).
+    """
+    stem_of_term = word_stems.rank("dense").to_numpy().astype(np.int64)
+    uses = np.bincount(stem_of_term, weights=tokens.term_counts())
+    noun_uses = np.bincount(stem_of_term[head_ids], weights=used_as_noun, minlength=len(uses))
+    is_noun_stem = noun_uses >= NOUN_SHARE * uses
+    return is_noun_stem[stem_of_term]
+
+
+def _choose_terms(votes: pl.DataFrame) -> pl.DataFrame:
+    """Add the `term` that each row votes for, its pair of words or its head, and the term's `stem`.
+
+    Votes for a vague head alone are dropped.
+    """
+    votes = votes.with_columns(head_stem=stems(votes["head"]))
+    pair_votes = pl.col("votes").sum().over("head_stem", "modifier")
+    head_votes = pl.col("votes").sum().over("head_stem")
+    pair_uses = pl.len().over("head_stem", "modifier")
+    has_modifier = pl.col("modifier") != MARKS[STOP]
+    is_common = (pair_votes >= PHRASE_SHARE * head_votes) & (pair_uses >= FEWEST_PHRASES)
+    votes = votes.with_columns(is_pair=has_modifier & is_common)
+
+    votes = votes.filter(pl.col("is_pair") | ~pl.col("vague"))
+    pair = pl.concat_str("modifier", "head", separator=" ")
+    votes = votes.with_columns(term=pl.when("is_pair").then(pair).otherwise("head"))
+    return votes.with_columns(stem=stems(votes["term"]))
+
+
+def _top_aspects(votes: pl.DataFrame, count: int, fewest_reviews: int) -> Aspects:
+    """Return the `count` stems with the most votes, each named by its commonest spelling.
+
+    Of a review's votes for a stem, only the strongest counts.
+    """
+    by_review = votes.group_by("stem", "review").agg(pl.col("votes").max())
+    totals = by_review.group_by("stem").agg(pl.col("votes").sum(), reviews=pl.len())
+    totals = totals.filter(pl.col("reviews") >= fewest_reviews)
+
+    spellings = votes.group_by("stem", "term").len()
+    spellings = spellings.sort("len", "term", descending=[True, False])
+    terms_by_stem = spellings.group_by("stem").agg("term")
+
+    ranked = totals.join(terms_by_stem, on="stem").sort("votes", "stem", descending=[True, False])
+    return {terms[0]: terms for terms in ranked["term"][:count].to_list()}

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from raytrain import synthetic
-from raytrain.errors import RaytrainError
+from raytrain.errors import COMMAND_LINE, RaytrainError
 from raytrain.storage import Place
 from raytrain.text import Corpus, Lexicon, tokenize
 from raytrain.text.learning import assemble, study
@@ -22,19 +22,21 @@ needs_data = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/dat
 
 
 def learn(*domains, source="auto", count=40, model=None):
-    corpora = [Corpus.of(reviews) for reviews in domains]
+    """Return the Lexicon of one table of reviews for each domain."""
     findings = [
-        study(c, r["rating"].to_numpy(), source, count)
-        for c, r in zip(corpora, domains, strict=True)
+        study(Corpus.of(reviews), reviews["rating"].to_numpy(), source, count)
+        for reviews in domains
     ]
-    return assemble(most_used(count_words(corpora[0].tokens), 500), findings, model)
+    vocabulary = most_used(count_words(Corpus.of(domains[0]).tokens), 500)
+    return assemble(vocabulary, findings, model)
 
 
-def mentions(lexicon, reviews, domain=0):
-    """For one review, each aspect's number of mentions and sentiment."""
-    row = lexicon.encode_reviews(pa.table(reviews), domain).to_pylist()[0]
-    names = lexicon.aspects["name"].take(pa.array(row["aspects"], pa.int16())).to_pylist()
-    return dict(zip(names, zip(row["mentions"], row["sentiments"], strict=True), strict=True))
+def mentions(lexicon, reviews):
+    """Map each aspect of the first review to its number of mentions and its sentiment."""
+    row = lexicon.encode_reviews(pa.table(reviews)).to_pylist()[0]
+    names = lexicon.aspects["name"].to_pylist()
+    entries = zip(row["aspects"], row["mentions"], row["sentiments"], strict=True)
+    return {names[aspect]: (count, sentiment) for aspect, count, sentiment in entries}
 
 
 @pytest.fixture(scope="module")
@@ -59,16 +61,14 @@ def test_mines_exactly_the_planted_aspects(planted):
     ],
 )
 def test_a_mention_has_its_own_clauses_sign(planted, text, signs):
-    assert {
-        name: np.sign(value) for name, (_, value) in mentions(planted, {"text": [text]}).items()
-    } == signs
+    found = mentions(planted, {"text": [text]})
+    assert {name: np.sign(sentiment) for name, (_, sentiment) in found.items()} == signs
 
 
 def test_polarity_comes_from_the_stars_in_any_language():
     texts = ["der Klang ist herrlich", "der Klang ist furchtbar"] * 30
-    lexicon = learn(
-        pa.table({"text": texts, "rating": [5.0, 1.0] * 30}), source=parse_list(["Klang"])
-    )
+    reviews = pa.table({"text": texts, "rating": [5.0, 1.0] * 30})
+    lexicon = learn(reviews, source=parse_list(["Klang"]))
     assert mentions(lexicon, {"text": ["Klang herrlich"]})["Klang"][1] > 0.5
     assert mentions(lexicon, {"text": ["Klang furchtbar"]})["Klang"][1] < -0.5
 
@@ -102,7 +102,10 @@ def test_a_plural_has_its_singulars_stem(forms):
 
 
 def test_a_list_matches_variants_and_prefers_the_longest_term():
-    text = "Batteries: fine. Battery life is good, the battery. Life goes on at the front desks with the staff"
+    text = (
+        "Batteries: fine. Battery life is good, the battery. "
+        "Life goes on at the front desks with the staff"
+    )
     listed = parse_list(["# parts", "battery", "", "Battery-Life", "service: staff, front desk"])
     lexicon = learn(pa.table({"text": [text], "rating": [3.0]}), source=listed)
     counts = {name: count for name, (count, _) in mentions(lexicon, {"text": [text]}).items()}
@@ -115,6 +118,15 @@ def test_a_list_matches_variants_and_prefers_the_longest_term():
 def test_unusable_lists(lines, message):
     with pytest.raises(RaytrainError, match=message):
         parse_list(lines)
+
+
+def test_the_advice_on_an_empty_list_suits_python_and_the_command_line(monkeypatch):
+    monkeypatch.delenv(COMMAND_LINE, raising=False)
+    with pytest.raises(RaytrainError, match="aspects='off'"):
+        parse_list([])
+    monkeypatch.setenv(COMMAND_LINE, "1")
+    with pytest.raises(RaytrainError, match="--aspects off"):
+        parse_list([])
 
 
 def test_given_mentions_are_averaged_and_the_commonest_kept():
@@ -132,9 +144,8 @@ def test_given_mentions_are_averaged_and_the_commonest_kept():
     }
     lexicon = learn(pa.table(reviews), count=2)
     assert mentions(lexicon, reviews) == {"fit": (3, 0.5), "price": (2, -1.0)}
-    assert lexicon.encode_reviews(pa.table(reviews))["sentiment"][0].as_py() == pytest.approx(
-        0.5 / 6
-    )
+    encoded = lexicon.encode_reviews(pa.table(reviews))
+    assert encoded["sentiment"].to_pylist() == pytest.approx([0.5 / 6])
     assert list(mentions(lexicon, {"text": ["What a price"]})) == ["price"]
 
 
@@ -149,42 +160,32 @@ def test_aspects_in_like_contexts_are_similar_across_domains():
     aspects = learn(domain("soundtrack", "scenery"), domain("narration", "cover")).aspects
     row = {name: number for number, name in enumerate(aspects["name"].to_pylist())}
     similarity = np.array(aspects["similarity"].to_pylist())
-    assert (
-        similarity.min() >= 0
-        and (similarity == similarity.T).all()
-        and (similarity.diagonal() == 1).all()
-    )
-    assert (
-        similarity[row["soundtrack"], row["narration"]]
-        > 0.9
-        > 0.1
-        > similarity[row["soundtrack"], row["cover"]]
-    )
+    assert similarity.min() >= 0
+    assert (similarity == similarity.T).all()
+    assert (similarity.diagonal() == 1).all()
+    assert similarity[row["soundtrack"], row["narration"]] > 0.9
+    assert similarity[row["soundtrack"], row["cover"]] < 0.1
 
 
 def test_similarity_from_an_embedding_model(monkeypatch):
-    reviews, listed = (
-        pa.table({"text": ["x"], "rating": [1.0]}),
-        parse_list(["east", "northeast", "west"]),
-    )
+    reviews = pa.table({"text": ["x"], "rating": [1.0]})
+    listed = parse_list(["east", "northeast", "west"])
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     with pytest.raises(RaytrainError, match="pip install sentence-transformers"):
         learn(reviews, source=listed, model="compass")
+
     vectors = {"east": [2, 0], "northeast": [3, 4], "west": [-1, 0]}
     model = SimpleNamespace(encode=lambda names: [vectors[name] for name in names])
-    monkeypatch.setitem(
-        sys.modules,
-        "sentence_transformers",
-        SimpleNamespace(SentenceTransformer=lambda name: model),
-    )
-    assert learn(reviews, source=listed, model="compass").aspects["similarity"][
-        0
-    ].as_py() == pytest.approx([1, 0.6, 0])
+    package = SimpleNamespace(SentenceTransformer=lambda name: model)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", package)
+    lexicon = learn(reviews, source=listed, model="compass")
+    assert lexicon.aspects["similarity"][0].as_py() == pytest.approx([1, 0.6, 0])
 
 
 def test_a_saved_lexicon_encodes_alike(planted, tmp_path):
     planted.save(Place.of(tmp_path))
-    reviews, loaded = synthetic.reviews(50, domain="books"), Lexicon.load(tmp_path)
+    loaded = Lexicon.load(tmp_path)
+    reviews = synthetic.reviews(50, domain="books")
     encoded = loaded.encode_reviews(reviews, "auxiliary")
     assert encoded == planted.encode_reviews(reviews, 1)
     assert loaded.encode_reviews(reviews[:0], 1) == encoded[:0]
@@ -197,7 +198,7 @@ def test_a_saved_lexicon_encodes_alike(planted, tmp_path):
     [("instruments", {"strings", "tuner", "sound"}), ("films-other", {"plot", "acting", "cast"})],
 )
 def test_real_aspects_are_things_that_a_reader_would_name(file, expected):
-    names = set(
-        mine_aspects(tokenize(pq.read_table(SHARED / "bench" / f"{file}.parquet")["text"]), 20)
-    )
-    assert expected <= names and not names & {"great", "time", "thing", "one", "way", "product"}
+    texts = pq.read_table(SHARED / "bench" / f"{file}.parquet")["text"]
+    names = set(mine_aspects(tokenize(texts), 20))
+    assert expected <= names
+    assert not names & {"great", "time", "thing", "one", "way", "product"}

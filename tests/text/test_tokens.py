@@ -8,18 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raytrain.text import Corpus, Tokens, tokenize
-from raytrain.text.vocabulary import bags
+from raytrain.text.vocabulary import bag_of_words
 
 quick = settings(max_examples=40, derandomize=True, deadline=None)
 
 
 def spelt(tokens):
+    """Return each review's tokens as strings."""
     terms = tokens.terms.to_pylist()
-    return [[terms[term] for term in row] for row in tokens.lists().to_pylist()]
+    return [[terms[token_id] for token_id in ids] for ids in tokens.to_lists().to_pylist()]
 
 
-def words(text):
-    return " ".join(spelt(tokenize(pa.array([text])))[0][:-1])
+def tokenize_texts(texts):
+    return tokenize(pa.array(texts, pa.string()))
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,8 @@ def words(text):
     ],
 )
 def test_spelling(text, expected):
-    assert words(text) == expected
+    (tokens,) = spelt(tokenize_texts([text]))
+    assert tokens == [*expected.split(), "."]
 
 
 def test_missing_and_empty_texts_have_no_words():
@@ -48,11 +50,9 @@ def test_missing_and_empty_texts_have_no_words():
 @quick
 @given(st.lists(st.text("abAB ,.\n", max_size=30), max_size=8))
 def test_agrees_with_a_regular_expression(texts):
-    found = [
-        [word for word in row if word not in ",."]
-        for row in spelt(tokenize(pa.array(texts, pa.string())))
-    ]
-    assert found == [re.findall("[ab]+", text.lower()) for text in texts]
+    for text, tokens in zip(texts, spelt(tokenize_texts(texts)), strict=True):
+        words = [token for token in tokens if token not in (",", ".")]
+        assert words == re.findall("[ab]+", text.lower())
 
 
 @quick
@@ -62,35 +62,34 @@ def test_agrees_with_a_regular_expression(texts):
         min_size=2,
     )
 )
-def test_a_review_is_tokenised_alike_in_any_company(texts):
-    halves = [tokenize(pa.array(half, pa.string())) for half in (texts[:1], texts[1:])]
-    whole = tokenize(pa.array(texts, pa.string()))
-    assert spelt(Tokens.joined(halves)) == spelt(whole)
-    assert spelt(whole.take(np.arange(len(texts))[::-1])) == spelt(whole)[::-1]
+def test_a_review_s_tokens_do_not_depend_on_the_other_reviews(texts):
+    whole = tokenize_texts(texts)
+    parts = [tokenize_texts(texts[:1]), tokenize_texts(texts[1:])]
+    assert spelt(Tokens.joined(parts)) == spelt(whole)
+    backwards = np.arange(len(texts))[::-1]
+    assert spelt(whole.take(backwards)) == spelt(whole)[::-1]
 
 
-@pytest.mark.parametrize("width", [50, 2**24])  # The second needs 64-bit cells.
-def test_bags_count_as_a_counter_does(width):
+@pytest.mark.parametrize("n_columns", [50, 2**24])  # The second needs 64-bit keys.
+def test_bags_of_words_count_as_a_counter_does(n_columns):
     rng = np.random.default_rng(0)
-    tokens = tokenize(
-        pa.array(
-            [" ".join(f"w{n}" for n in rng.integers(0, 30, size)) for size in rng.poisson(9, 400)]
-        )
-    )
-    columns = np.where(
-        rng.random(len(tokens.terms)) < 0.3, -1, rng.integers(0, width, len(tokens.terms))
-    )
-    found, counts, offsets = bags(tokens, columns, width)
-    for row, ids in enumerate(tokens.lists().to_pylist()):
-        cells = slice(*offsets[row : row + 2])
-        expected = sorted(Counter(columns[term] for term in ids if columns[term] >= 0).items())
-        assert list(zip(found[cells], counts[cells], strict=True)) == expected
+    texts = [" ".join(f"w{n}" for n in rng.integers(0, 30, size)) for size in rng.poisson(9, 400)]
+    tokens = tokenize_texts(texts)
+    column_of_term = rng.integers(0, n_columns, len(tokens.terms))
+    column_of_term[rng.random(len(tokens.terms)) < 0.3] = -1
+
+    bags = bag_of_words(tokens, column_of_term, n_columns)
+    for row, ids in enumerate(tokens.to_lists().to_pylist()):
+        entries = slice(bags.offsets[row], bags.offsets[row + 1])
+        found = list(zip(bags.columns[entries], bags.counts[entries], strict=True))
+        expected = Counter(column for column in column_of_term[ids] if column >= 0)
+        assert found == sorted(expected.items())
 
 
-def test_a_corpus_survives_its_file_form():
+def test_a_corpus_survives_serialisation():
     mentions = [[{"aspect": " Fit", "sentiment": 3.0}, {"aspect": None, "sentiment": 1.0}], None]
-    corpus = Corpus.from_table(
-        Corpus.of(pa.table({"text": [None, "a b"], "aspects": mentions})).to_table()
-    )
-    assert (spelt(corpus.tokens), spelt(corpus.given)) == ([[], ["a", "b", "."]], [["fit"], []])
+    original = Corpus.of(pa.table({"text": [None, "a b"], "aspects": mentions}))
+    corpus = Corpus.from_table(original.to_table())
+    assert spelt(corpus.tokens) == [[], ["a", "b", "."]]
+    assert spelt(corpus.given) == [["fit"], []]
     assert corpus.given_sentiments.tolist() == [1.0]
