@@ -43,7 +43,7 @@ class Chunk:
         is_last = self.is_last and (stop is None or stop >= len(self.data))
         return Chunk(self.source, self.data[start:stop], self.offset + start, first_line, is_last)
 
-    def blocks(self, parser: Parser) -> Iterator["Block"]:
+    def blocks(self, parser: Parser) -> Iterator["TextBlock"]:
         """Yield the records in blocks that are cheap to parse, without blank lines between them."""
         first_line = self.first_line
         done = 0
@@ -56,7 +56,7 @@ class Chunk:
             done = self._block_end(parser, start)
             is_last = self.is_last and done == len(self.data)
             data = self.data[start:done]
-            block = Block.of(Chunk(self.source, data, self.offset + start, first_line, is_last))
+            block = TextBlock.of(Chunk(self.source, data, self.offset + start, first_line, is_last))
             yield block
             if first_line is not None:
                 first_line += len(block.lines)
@@ -72,7 +72,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """A chunk that is small enough to parse at once."""
 
     chunk: Chunk
@@ -82,7 +82,7 @@ class Block:
     """The same lines as valid UTF-8."""
 
     @classmethod
-    def of(cls, chunk: Chunk) -> "Block":
+    def of(cls, chunk: Chunk) -> "TextBlock":
         """Index the lines of `chunk`."""
         lines = Lines(chunk.data)
         return cls(chunk, lines, lines.as_utf8())

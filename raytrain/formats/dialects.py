@@ -32,7 +32,7 @@ _INDEX_NAMES = ("", "Unnamed: 0", "index")
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _SplitLines:
     """The first rows of a file that are not blank, as one separator would split them."""
 
     separator: str
@@ -40,7 +40,7 @@ class _Sample:
     line_numbers: list[int]
 
     @classmethod
-    def of(cls, lines: Lines, separator: str) -> "_Sample":
+    def of(cls, lines: Lines, separator: str) -> "_SplitLines":
         """Split the first of `lines` at `separator`."""
         parser = Delimited(separator)
         records = parser.split(lines.data)
@@ -74,7 +74,7 @@ def recognise(
 
     `first_line` is the number of the first of them in the file, for messages.
     """
-    samples = [_Sample.of(lines, separator) for separator in _SYNTAX]
+    samples = [_SplitLines.of(lines, separator) for separator in _SYNTAX]
     given_names = {plain(name) for name in given.values() if name and not name.isdigit()}
 
     named_header = _find_named_header(samples, given_names)
@@ -117,7 +117,7 @@ def _mostly(pattern: re.Pattern[str], values: Sequence[str]) -> bool:
     return matches > 0 and matches >= 0.8 * len(values)
 
 
-def _regularity(sample: _Sample) -> tuple[int, int]:
+def _regularity(sample: _SplitLines) -> tuple[int, int]:
     """Rank separators by the number of rows that they split alike, then by the rows' width."""
     regular_rows = len(sample.full_rows) if sample.width > 1 else 0
     return regular_rows, sample.width
@@ -129,8 +129,8 @@ def _count_known_names(row: Sequence[str], given_names: set[str]) -> int:
 
 
 def _find_named_header(
-    samples: Sequence[_Sample], given_names: set[str]
-) -> tuple[_Sample, int] | None:
+    samples: Sequence[_SplitLines], given_names: set[str]
+) -> tuple[_SplitLines, int] | None:
     """Return the sample and index of the row that names the most roles, if it names two."""
     candidates = [
         (sample, index) for sample in samples for index in range(len(sample.rows[:_TITLE_ROWS]))
@@ -169,7 +169,7 @@ def _has_words_over_numbers(rows: list[list[str]], roles: Need) -> bool:
     return not any(re.search(r"\d", cell) for cell in telling_cells)
 
 
-def _with_header(lines: Lines, sample: _Sample, index: int) -> Layout:
+def _with_header(lines: Lines, sample: _SplitLines, index: int) -> Layout:
     header = sample.rows[index]
     while len(header) > max(1, sample.width) and not header[-1]:
         header = header[:-1]
@@ -189,7 +189,7 @@ def _with_header(lines: Lines, sample: _Sample, index: int) -> Layout:
 
 
 def _with_numbered_header(
-    source: str, sample: _Sample, index: int, given: Mapping[str, str], roles: Need
+    source: str, sample: _SplitLines, index: int, given: Mapping[str, str], roles: Need
 ) -> Layout:
     """Lay out a file as if it had no header, as its header's numbers would clash with positions."""
     header, *rows = sample.full_rows

@@ -45,7 +45,7 @@ _YEAR = r"^(?:19|20)\d\d$"
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _FirstRows:
     """The first rows of a source, as strings, with one row for each user and item."""
 
     rows: pl.DataFrame
@@ -101,7 +101,7 @@ def guess_columns(
     return guessed
 
 
-def _read_sample(preview: Preview, columns: dict[str, str], free: list[str]) -> _Sample | None:
+def _read_sample(preview: Preview, columns: dict[str, str], free: list[str]) -> _FirstRows | None:
     ids = {
         role: name
         for role, name in columns.items()
@@ -116,11 +116,11 @@ def _read_sample(preview: Preview, columns: dict[str, str], free: list[str]) -> 
     if len(ids) == 2:
         pairs = pl.DataFrame({role: strings[name] for role, name in ids.items()})
         strings = strings.filter(pairs.to_struct().is_first_distinct())
-    return _Sample(strings, ids)
+    return _FirstRows(strings, ids)
 
 
 def _named_columns(
-    source: str, sample: _Sample, role: str, names: Sequence[str], time_format: str | None
+    source: str, sample: _FirstRows, role: str, names: Sequence[str], time_format: str | None
 ) -> list[str]:
     """Return the best columns whose names mean `role` and whose values don't contradict that."""
     groups = by_meaning(role, names)
@@ -139,7 +139,7 @@ def _named_columns(
     return empty[:1]  # Its values may start further down.
 
 
-def _may_hold(sample: _Sample, role: str, name: str, time_format: str | None) -> bool:
+def _may_hold(sample: _FirstRows, role: str, name: str, time_format: str | None) -> bool:
     values = sample.values(name)
     if values.is_empty():
         return False
@@ -159,7 +159,7 @@ def _may_hold(sample: _Sample, role: str, name: str, time_format: str | None) ->
     return not guessed_format.counter_step and _share(times.is_not_null()) >= 0.5
 
 
-def _plainly_holds(sample: _Sample, role: str, name: str) -> bool:
+def _plainly_holds(sample: _FirstRows, role: str, name: str) -> bool:
     """Return whether a column's values alone show it to be the reviews' text or time."""
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
     if not words.isdisjoint(_OTHER_SUBJECTS[role].split()):
@@ -179,7 +179,7 @@ def _plainly_holds(sample: _Sample, role: str, name: str) -> bool:
 
 
 def _readable_times(
-    source: str, sample: _Sample, names: Sequence[str], time_format: str | None
+    source: str, sample: _FirstRows, names: Sequence[str], time_format: str | None
 ) -> list[str]:
     """Return the columns whose times can be read, and report the others.
 

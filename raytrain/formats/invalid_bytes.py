@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from raytrain.errors import RaytrainError, argument
-from raytrain.formats.chunks import Block
+from raytrain.formats.chunks import TextBlock
 from raytrain.formats.lines import Lines
 from raytrain.formats.schema import POSITION
 
@@ -20,7 +20,7 @@ _UNDEFINED_IN_CP1252 = b"\x81\x8d\x8f\x90\x9d"
 
 
 def rows_with_invalid_bytes(
-    block: Block, rows: pl.DataFrame, columns: Sequence[str]
+    block: TextBlock, rows: pl.DataFrame, columns: Sequence[str]
 ) -> pl.DataFrame:
     """Return those of the block's `rows` in which one of `columns` had an invalid byte."""
     if block.text is block.lines or rows.is_empty():
@@ -48,7 +48,7 @@ def are_stray(affected: pl.DataFrame, rows: pl.DataFrame, is_whole_file: bool) -
     return bool(spans.min() >= _WINDOW_ROWS)
 
 
-def not_utf8(block: Block, affected: pl.DataFrame) -> RaytrainError:
+def not_utf8(block: TextBlock, affected: pl.DataFrame) -> RaytrainError:
     """Return the error that shows the first of the `affected` rows and asks for the encoding."""
     position = affected[POSITION][0]
     data = block.lines.between(position, len(block.lines))

@@ -17,7 +17,7 @@ import pyarrow as pa
 from raytrain.errors import RaytrainError, argument
 from raytrain.formats import dialects, invalid_bytes, jsonlines, snap
 from raytrain.formats.blobs import Blob, Head
-from raytrain.formats.chunks import Block, Chunk, TextFile, past_blank_lines, too_long
+from raytrain.formats.chunks import Chunk, TextBlock, TextFile, past_blank_lines, too_long
 from raytrain.formats.columns import Need
 from raytrain.formats.judgements import check_skipped
 from raytrain.formats.lines import RECORD_LIMIT, WHITESPACE, Layout, Lines, decode, is_utf8
@@ -46,6 +46,8 @@ _ANY_FILLER = WHITESPACE + b',;|"'
 # compressed file being an estimate, and the upper one limits memory.
 _BYTES_PER_BROKEN_ROW = 600
 _BROKEN_ROWS_BOUNDS = (100_000, 1_000_000)
+
+_TOTALS = re.compile(rb'(?i)"?(?:(?:grand |sub)?totals?|sum|average):?"?[,;|\t]')
 
 _OTHER_KINDS = {
     rb"\s*<(!doctype|html|\?xml)": (
@@ -87,6 +89,8 @@ class TextSource:
         for block in chunk.blocks(self.file.parser):
             rows = block.parse(self.file.parser, self.plan.needed)
             rows = self.check_encoding(block, rows)
+            if block.chunk.is_last and not self.plan.is_pairs:
+                rows = _mark_row_of_totals(block, rows)
             batches.append(self.plan.batch(rows, partial(block.describe, rows)))
             broken_rows += _count_broken(batches[-1].skipped)
             if broken_rows > broken_limit:
@@ -95,7 +99,7 @@ class TextSource:
                 check_skipped(name, len(so_far.reviews) + so_far.filtered, so_far.skipped)
         return _concatenated(batches)
 
-    def check_encoding(self, block: Block, rows: pl.DataFrame) -> pl.DataFrame:
+    def check_encoding(self, block: TextBlock, rows: pl.DataFrame) -> pl.DataFrame:
         """Raise if the block's invalid bytes are more than stray.
 
         Otherwise return its `rows`, with a PROBLEM for each that has such a byte in an id: ids that
@@ -201,7 +205,7 @@ def _open_text(blob: Blob, head: Head, request: Request) -> TextSource:
     end = None
     if len(body.data) > _SAMPLE_BYTES:
         end = file.parser.next_record(body.data, _SAMPLE_BYTES)
-    sample = Block.of(body.part(0, end))
+    sample = TextBlock.of(body.part(0, end))
 
     def first_rows(columns: Sequence[str]) -> pl.DataFrame:
         return sample.parse(file.parser, columns)
@@ -246,6 +250,20 @@ def _encoding_hint(blob: Blob, head: Head) -> str:
     if is_utf8(first_line) or b"\0" in head.data:
         return ""
     return f". Its first line is not UTF-8, so first {invalid_bytes.encoding_advice(head.data)}"
+
+
+def _mark_row_of_totals(block: TextBlock, rows: pl.DataFrame) -> pl.DataFrame:
+    """Give the file's last row a PROBLEM if it is the totals that a spreadsheet's user added."""
+    if len(rows) < 2:
+        return rows
+    previous, last = rows[POSITION].tail(2)
+    data = block.lines.data
+    bounds = block.lines.bounds
+    # Two such rows in a row are more likely the reviews of a user with that name.
+    if not _TOTALS.match(data, bounds[last]) or _TOTALS.match(data, bounds[previous]):
+        return rows
+    reason = pl.when(pl.col(POSITION) == last).then(pl.lit("a row of totals"))
+    return rows.with_columns(pl.coalesce(PROBLEM, reason))
 
 
 def _count_broken(skipped: pa.Table) -> int:

@@ -139,3 +139,9 @@ def test_a_column_named_like_a_pattern(write, rows):
     assert rows(write("^who$,item,*\nu,i,3\n"), columns=["user=^who$", "rating=*"]) == [
         ("u", "i", 3.0)
     ]
+
+
+def test_a_last_row_of_totals_is_not_a_review(write, read):
+    batch = read(write("user,item,rating\nTotal,1,2\nu,2,3\nTotal,3,5\n,,\n"))
+    assert batch.reviews["item"].to_pylist() == ["1", "2"]
+    assert batch.skipped["reason"].to_pylist() == ["a row of totals"]

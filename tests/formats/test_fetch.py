@@ -114,7 +114,7 @@ def test_a_missing_file_is_not_retried(server):
         ("yelp", "needs a sign-up"),
         ("amazon2023/VideoGames", "did you mean 'Video_Games'"),
         ("amazon2023/../../x", "has no category"),
-        ("amazon2023/Books_5", "--core 5"),
+        ("amazon2023/Books_5", "core=5"),
         ("Books", "EDITION/CATEGORY"),
     ],
 )
