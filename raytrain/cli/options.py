@@ -29,10 +29,15 @@ Business = Annotated[
     str | None, Option(metavar="FILE", help="Yelp's business file, for --where category=...")
 ]
 TimeFormat = Annotated[str | None, Option(help="For ambiguous dates, such as %d/%m/%Y.")]
+RatingScale = Annotated[
+    str | None,
+    Option(metavar="LOW:HIGH", help="The rating scale, such as 1:5. Other ratings are skipped."),
+]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of text files that are not UTF-8, such as cp1252.")
 ]
 
 
 def show(result: Any, as_json: bool) -> None:
+    """Print a result as text, or its `to_dict()` as JSON."""
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)

@@ -24,21 +24,27 @@ class Condition:
     negated: bool
 
     def __str__(self) -> str:
-        return f"{self.column}{'!=' if self.negated else '='}{' or '.join(self.values)}"
+        operator = "!=" if self.negated else "="
+        return f"{self.column}{operator}{' or '.join(self.values)}"
 
     def holds(self, cells: pl.Series) -> pl.Series:
+        """Return whether each of the column's cells, as text, meets the condition."""
         wanted = _comparable(pl.Series(self.values))
-        return _comparable(cells).is_in(wanted.to_list()) != self.negated
+        is_listed = _comparable(cells).is_in(wanted.to_list())
+        return ~is_listed if self.negated else is_listed
 
 
 def _comparable(cells: pl.Series) -> pl.Series:
+    """Remove what doesn't matter in a comparison: spaces around, case, and the .0 of 7.0."""
     plain = cells.fill_null("").str.strip_chars().str.to_lowercase().str.normalize("NFC")
     return plain.str.replace(r"^(-?\d+)\.0+$", "${1}")
 
 
 class ReadOptions(Settings):
+    """The settings that `inspect` and `prepare` share."""
+
     columns: dict[str, str] = Field(default_factory=dict)
-    """Role -> a column's name, or its position from 1. An empty name leaves an optional role unread."""
+    """Role -> a column's name, or its position from 1. "" leaves an optional role unread."""
     where: tuple[str, ...] = ()
     """`COLUMN=VALUE` or `COLUMN!=VALUE`. A row needs one of the values given for each column."""
     business: str | None = None
@@ -51,37 +57,44 @@ class ReadOptions(Settings):
     @field_validator("columns", mode="before")
     @classmethod
     def _read_columns(cls, given: Any) -> Any:
-        if isinstance(given, str | list | tuple):
-            parts = [
-                str(entry).partition("=")
-                for entry in ([given] if isinstance(given, str) else given)
-            ]
-            if not all(sign for _, sign, _ in parts):
+        if given is None:
+            return {}
+        if isinstance(given, str):
+            given = [given]
+        if isinstance(given, list | tuple):
+            if not all("=" in str(entry) for entry in given):
                 raise ValueError("write ROLE=COLUMN, such as rating=Score")
-            given = {role: name for role, _, name in parts}
+            given = dict(str(entry).split("=", 1) for entry in given)
         if not isinstance(given, Mapping):
-            return {} if given is None else given
+            return given  # pydantic reports the wrong type.
         columns = {str(role).strip().lower(): str(name) for role, name in given.items()}
-        for role in columns.keys() - set(ROLES):
-            raise ValueError(f"there is no role {role!r}{suggestion(role, list(ROLES))}")
+        for role in columns:
+            if role not in ROLES:
+                raise ValueError(f"there is no role {role!r}{suggestion(role, list(ROLES))}")
         return columns
 
     @field_validator("where", mode="before")
     @classmethod
     def _read_where(cls, given: Any) -> Any:
-        if isinstance(given, Mapping):
-            listed = {
-                name: value if isinstance(value, list | tuple) else [value]
-                for name, value in given.items()
-            }
-            return [f"{name}={value}" for name, values in listed.items() for value in values]
-        return [given] if isinstance(given, str) else given or ()
+        if isinstance(given, str):
+            return [given]
+        if not isinstance(given, Mapping):
+            return given or ()
+        entries = []
+        for column, wanted in given.items():
+            values = wanted if isinstance(wanted, list | tuple) else [wanted]
+            entries += [f"{column}={value}" for value in values]
+        return entries
 
     @field_validator("where")
     @classmethod
     def _check_where(cls, where: tuple[str, ...]) -> tuple[str, ...]:
-        if any("=" not in entry or not entry.partition("=")[0].strip("! ") for entry in where):
-            raise ValueError("write COLUMN=VALUE or COLUMN!=VALUE, such as category=Restaurants")
+        for entry in where:
+            column, equals_sign, _ = entry.partition("=")
+            if not equals_sign or not column.strip("! "):
+                raise ValueError(
+                    "write COLUMN=VALUE or COLUMN!=VALUE, such as category=Restaurants"
+                )
         return where
 
     @field_validator("business", mode="before")
@@ -105,12 +118,13 @@ class ReadOptions(Settings):
 
     @property
     def conditions(self) -> list[Condition]:
+        """`where`, with one condition for all the values of each column and operator."""
         grouped: dict[tuple[str, bool], list[str]] = {}
         for entry in self.where:
-            left, _, value = entry.partition("=")
-            grouped.setdefault((left.removesuffix("!").strip(), left.endswith("!")), []).append(
-                value
-            )
+            left_side, _, value = entry.partition("=")
+            column = left_side.removesuffix("!").strip()
+            negated = left_side.endswith("!")
+            grouped.setdefault((column, negated), []).append(value)
         return [
             Condition(column, tuple(values), negated)
             for (column, negated), values in grouped.items()

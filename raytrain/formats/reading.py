@@ -2,45 +2,45 @@
 
 from collections.abc import Mapping, Sequence
 
-import polars as pl
+import numpy as np
 import pyarrow as pa
 
 from raytrain.errors import RaytrainError
 from raytrain.formats.columns import NEW_REVIEWS, PAIRS
-from raytrain.formats.judgements import (
-    STRAY_RATING,
-    check_skipped,
-    commonest_reason,
-    count_reasons,
-    stray_ratings,
-)
+from raytrain.formats.judgements import InputChecks
 from raytrain.formats.options import ReadOptions
 from raytrain.formats.schema import SCHEMA
 from raytrain.formats.sources import Inputs, open_sources
+from raytrain.formats.tally import PieceTally
 from raytrain.progress import say
 
 
 def read_reviews(inputs: Inputs, options: ReadOptions | None = None) -> pa.Table:
-    """Every review, in SCHEMA, with `place` counting through all of them. Without a user column, the user is "new"."""
+    """Return every review, in SCHEMA, with `place` counting through all of them.
+
+    Without a user column, the user is "new". No rating is judged here: a handful of rows can't
+    show their scale, so the caller compares them with the scale of its run.
+    """
+    options = options or ReadOptions()
+    sources = open_sources(inputs, options, NEW_REVIEWS)
+    checks = InputChecks(sources, options, None)
     tables = []
-    for source in open_sources(inputs, options, NEW_REVIEWS):
-        batches = [piece.read() for piece in source.pieces()]
-        skipped = pa.concat_tables(batch.skipped for batch in batches)
-        check_skipped(
-            source.name, sum(len(batch.reviews) + batch.filtered for batch in batches), skipped
-        )
-        if len(skipped):
-            say(f"Rows skipped: {len(skipped):,}. {commonest_reason(*count_reasons(skipped))}")
-        tables += [batch.reviews for batch in batches]
-    reviews = pl.DataFrame(pa.concat_tables(tables))
-    is_stray = reviews["rating"].is_in(
-        stray_ratings(dict(reviews["rating"].value_counts().iter_rows()))
-    )
-    if is_stray.any():
-        say(f"Rows skipped: {is_stray.sum():,}, for {STRAY_RATING}")
-    return (
-        reviews.filter(~is_stray).with_columns(place=pl.int_range(pl.len())).to_arrow().cast(SCHEMA)
-    )
+    for index, source in enumerate(sources):
+        for position, piece in enumerate(source.pieces()):
+            batch = piece.read()
+            tables.append(batch.reviews)
+            checks.add(index, PieceTally.of(batch, position, None))
+            if problem := checks.hopeless(index):
+                raise RaytrainError(problem)
+        if problem := checks.broken_rows(index):
+            raise RaytrainError(problem)
+    skipped = checks.total().skipped
+    if skipped.reasons:
+        commonest = skipped.describe_commonest(skipped.reasons)
+        say(f"Rows skipped: {skipped.reasons.total():,}. {commonest}")
+    reviews = pa.concat_tables(tables)
+    places = pa.array(np.arange(len(reviews)))
+    return reviews.set_column(SCHEMA.get_field_index("place"), "place", places).combine_chunks()
 
 
 def read_pairs(
@@ -49,15 +49,19 @@ def read_pairs(
     *,
     encoding: str | None = None,
 ) -> pa.Table:
-    """The `user` and `item` of every row, in order. A broken row is an error, since results are matched by position."""
+    """Return the `user` and `item` of every row, in order.
+
+    A broken row is an error, since results are matched to the rows by position.
+    """
     options = ReadOptions.checked({"columns": columns, "encoding": encoding}, "the pairs")
     tables = []
     for source in open_sources(pairs, options, PAIRS):
         for piece in source.pieces():
             batch = piece.read()
-            for broken in batch.skipped.slice(0, 1).to_pylist():
+            if len(batch.skipped):
+                [row] = batch.skipped.slice(0, 1).to_pylist()
                 raise RaytrainError(
-                    f"{broken['file']}, {broken['place']}: {broken['reason']} ({broken['content'][:120]!r}); "
+                    f"{row['file']}, {row['place']}: {row['reason']} ({row['content'][:120]!r}); "
                     "every row needs a user and an item"
                 )
             tables.append(batch.reviews.select(["user", "item"]))

@@ -1,74 +1,87 @@
-"""The k-core: what is left when users and items with fewer than K reviews are removed until none remains.
+"""The k-core: what is left once no user or item has fewer than K reviews.
 
-The only state is the set of items still standing. From it each bucket works out its own users, and answers with
-its counts for the items. So the driver never holds the reviews.
+The only state is the set of remaining items. From it each bucket works out its own remaining users,
+and answers with its counts for the items. So the driver never holds the reviews.
 """
 
+from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
 
-from raytrain.errors import RaytrainError
-from raytrain.preparation.work import Fold, Work
+from raytrain.errors import RaytrainError, argument
+from raytrain.preparation.repeats import MergedRows
+from raytrain.preparation.work import StageStore, StreamingReducer
 from raytrain.runner import Runner
 from raytrain.text import DOMAINS
 
 
 def in_core(rows: pl.DataFrame, items: pl.DataFrame, core: int) -> pl.DataFrame:
-    """The rows of standing items, by users who have `core` of them in that domain."""
+    """Return the rows of `items` whose user has at least `core` of them in that domain."""
     rows = rows.join(items.select("item_key"), on="item_key", how="semi", maintain_order="left")
     return rows.filter(pl.len().over("user_key", "domain") >= core)
 
 
-def find_core(runner: Runner, work: Work, items: pl.DataFrame, core: int) -> pl.DataFrame:
-    """The core's items, given all items with their numbers of `reviews`."""
-    standing = _peel(runner, work, items, core)
+def find_core(runner: Runner, store: StageStore, merged: MergedRows, core: int) -> pl.DataFrame:
+    """Return the rows of `merged.population.items` that are in the core."""
+    items = merged.population.items
+    search = _CoreSearch(runner, store, merged.stage)
+    remaining = search.peel(items, core)
     domains = items["domain"].unique().sort().to_list()
-    if standing["domain"].n_unique() == len(domains):
-        return items.join(standing, on="item_key", how="semi")
-    emptied = next(domain for domain in domains if domain not in standing["domain"])
-    what = "nothing" if len(domains) == 1 else f"nothing of the {DOMAINS[emptied]} domain"
-    largest = _largest_core(runner, work, items, core, len(domains))
-    advice = f"the largest that leaves something is --core {largest}"
+    emptied = [domain for domain in domains if domain not in remaining["domain"]]
+    if not emptied:
+        return items.join(remaining, on="item_key", how="semi")
+
+    what = "nothing" if len(domains) == 1 else f"nothing of the {DOMAINS[emptied[0]]} domain"
+    largest = search.largest_core(items, too_large=core)
+    remark = ", which is no filter" if largest == 1 else ""
     raise RaytrainError(
-        f"--core {core} leaves {what}; {advice}{', which is no filter' if largest == 1 else ''}"
+        f"{argument('core', core)} leaves {what}; "
+        f"the largest that leaves something is {argument('core', largest)}{remark}"
     )
 
 
-def _peel(runner: Runner, work: Work, items: pl.DataFrame, core: int) -> pl.DataFrame:
-    standing = items.select("item_key", "domain", "reviews").filter(pl.col("reviews") >= core)
-    while len(standing):
-        work.save("core", "items", standing.select("item_key").to_arrow())
-        parts = runner.map(
-            f"Finding the {core}-core", partial(_count, work, core), range(work.buckets)
-        )
-        counts = Fold(lambda rows: rows.group_by("item_key", "domain").agg(pl.sum("reviews"))).over(
-            parts
-        )
-        work.discard("core")
-        standing = counts.filter(pl.col("reviews") >= core)
-        if len(standing) == len(counts):
-            break
-    return standing
+@dataclass(frozen=True)
+class _CoreSearch:
+    runner: Runner
+    store: StageStore
+    stage: str
+
+    def peel(self, items: pl.DataFrame, core: int) -> pl.DataFrame:
+        """Remove items with too few reviews, round by round, and return those that remain."""
+        remaining = items.select("item_key", "domain", "reviews").filter(pl.col("reviews") >= core)
+        count = partial(_count_reviews, self.store, self.stage, core)
+        while len(remaining):
+            self.store.save("core", "items", remaining.select("item_key").to_arrow())
+            parts = self.runner.map(f"Finding the {core}-core", count, range(self.store.buckets))
+            counts = StreamingReducer(_sum_reviews).over(parts)
+            self.store.discard("core")
+            remaining = counts.filter(pl.col("reviews") >= core)
+            if len(remaining) == len(counts):
+                break
+        return remaining
+
+    def largest_core(self, items: pl.DataFrame, too_large: int) -> int:
+        """Find by bisection the largest K whose core has something of every domain."""
+        domains = items["domain"].n_unique()
+        largest = 1
+        too_large = min(too_large, len(items) + 1)
+        while too_large - largest > 1:
+            core = (largest + too_large) // 2
+            remaining = self.peel(items, core)
+            if remaining["domain"].n_unique() == domains:
+                largest = core
+                items = remaining  # Every larger core lies inside this one.
+            else:
+                too_large = core
+        return largest
 
 
-def _count(work: Work, core: int, bucket: int) -> pl.DataFrame:
-    rows = in_core(
-        work.frame("merged", bucket, "user_key", "item_key", "domain"),
-        work.frame("core", "items"),
-        core,
-    )
+def _count_reviews(store: StageStore, stage: str, core: int, bucket: int) -> pl.DataFrame:
+    rows = store.frame(stage, bucket, "user_key", "item_key", "domain")
+    rows = in_core(rows, store.frame("core", "items"), core)
     return rows.group_by("item_key", "domain").agg(reviews=pl.len().cast(pl.Int64))
 
 
-def _largest_core(runner: Runner, work: Work, items: pl.DataFrame, empty: int, domains: int) -> int:
-    """By bisection. A core lies inside every smaller one, so each try starts from the last that left something."""
-    filled, empty = 1, min(empty, len(items) + 1)
-    while empty - filled > 1:
-        core = (filled + empty) // 2
-        standing = _peel(runner, work, items, core)
-        if standing["domain"].n_unique() == domains:
-            filled, items = core, standing
-        else:
-            empty = core
-    return filled
+def _sum_reviews(counts: pl.DataFrame) -> pl.DataFrame:
+    return counts.group_by("item_key", "domain").agg(pl.sum("reviews"))

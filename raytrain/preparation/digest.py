@@ -10,17 +10,18 @@ from raytrain.text.ragged import from_lists
 
 
 def digest(table: pa.Table) -> str:
+    """Return the SHA-256 of a table's values, which must not be null."""
     state = hashlib.sha256()
     for column in table.columns:
-        _add(state, column.combine_chunks())
+        _update(state, column.combine_chunks())
     return state.hexdigest()
 
 
-def _add(state: Any, values: pa.Array) -> None:
+def _update(state: Any, values: pa.Array) -> None:
     if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
         flat, offsets = from_lists(values)
         state.update(offsets)
-        _add(state, flat)
+        _update(state, flat)
     elif pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
         state.update(id_keys(values))
     else:

@@ -5,28 +5,38 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from raytrain import cluster, folders, formats
-from raytrain.errors import RaytrainError
+from raytrain.errors import RaytrainError, argument
+from raytrain.formats.scales import Scale, ScaleLike
 from raytrain.preparation import sizing
-from raytrain.preparation.assignment import Assigned, assign
-from raytrain.preparation.config import AspectsLike, PrepareConfig, aspects_setting
+from raytrain.preparation.assignment import AssignedRows, assign_splits
+from raytrain.preparation.config import (
+    TRAIN_SHARE,
+    AspectsLike,
+    PrepareConfig,
+    aspects_file,
+    aspects_setting,
+    is_given_split,
+    split_column,
+)
 from raytrain.preparation.core import find_core
 from raytrain.preparation.digest import digest
-from raytrain.preparation.domains import require_shared_users
-from raytrain.preparation.inputs import DomainInput, open_domains, recorded
-from raytrain.preparation.reading import DomainRead, read_inputs
-from raytrain.preparation.repeats import Merged, merge_repeats
+from raytrain.preparation.domains import check_domains
+from raytrain.preparation.inputs import DomainInput, InputRequest
+from raytrain.preparation.reading import InputRead, read_inputs
+from raytrain.preparation.repeats import MergedRows, merge_repeats
 from raytrain.preparation.shards import write_shards
-from raytrain.preparation.splits import line_up
+from raytrain.preparation.skipped import write_skipped
+from raytrain.preparation.split_checks import check_given_test
+from raytrain.preparation.splits import split_thresholds
 from raytrain.preparation.study import learn_lexicon
 from raytrain.preparation.summary import Summary
-from raytrain.preparation.work import Work
+from raytrain.preparation.work import AUXILIARY, SPLITS, TARGET, TEST, StageStore
 from raytrain.runner import RayRunner, Runner
 from raytrain.storage import Place, PlaceLike
-from raytrain.text import DOMAINS
+from raytrain.text import DOMAINS, Lexicon
 from raytrain.text.similarity import load_embedding_model
 
 Filter = str | Sequence[str] | Mapping[str, Any] | None
@@ -36,11 +46,15 @@ def prepare(
     files: formats.Inputs,
     out: PlaceLike,
     *,
+    valid: formats.Inputs = (),
+    test: formats.Inputs = (),
     auxiliary: formats.Inputs = (),
     core: int | None = None,
     seed: int = 0,
-    split: str = "random",
-    train_share: float = 0.8,
+    split: str | None = None,
+    train_share: float = TRAIN_SHARE,
+    scale: ScaleLike = None,
+    auxiliary_scale: ScaleLike = None,
     columns: Mapping[str, str] | Sequence[str] | None = None,
     where: Filter = None,
     auxiliary_where: Filter = None,
@@ -55,15 +69,18 @@ def prepare(
     address: str | None = None,
     overwrite: bool = False,
 ) -> Summary:
-    """Turn reviews into the folder `out`, which every model trains on. docs/data.md describes each setting.
+    """Turn reviews into the folder `out`, which every model trains on.
 
-    `files` and `auxiliary` are paths, folders, globs, s3:// addresses or tables. `aspects` is "auto" (the `aspects`
-    column if there is one, otherwise mined), "mined", "off", a list of aspects, or a file that holds such a list.
+    `files`, `valid`, `test` and `auxiliary` are paths, folders, globs, s3:// addresses or tables.
+    Without `split`, the input keeps its own split if it has one, and is split at random otherwise.
+    A scale is "1:5" or (1, 5). `aspects` is "auto" (the `aspects` column if there is one, otherwise
+    mined), "mined", "off", a list of aspects, or a file that holds such a list. docs/data.md
+    describes each setting.
     """
     settings = {
         "core": core,
         "seed": seed,
-        "split": split,
+        "split": "random" if split is None else split,
         "train_share": train_share,
         "vocabulary": vocabulary,
         "aspects": aspects_setting(aspects),
@@ -71,101 +88,138 @@ def prepare(
         "embedding_model": embedding_model,
         "buckets": buckets,
     }
-    config, place = PrepareConfig.checked(settings, "prepare"), Place.of(out)
-    reading = {
-        "columns": columns,
-        "where": where,
-        "business": business,
-        "time_format": time_format,
-        "encoding": encoding,
-    }
-    domains = open_domains(files, auxiliary, config.split_column, auxiliary_where, **reading)
-    if config.split == "cold" and len(domains) == 1:
+    config = PrepareConfig.checked(settings, "prepare")
+    place = Place.of(out)
+    request = InputRequest.checked(
+        files,
+        valid=valid,
+        test=test,
+        auxiliary=auxiliary,
+        scale=scale,
+        auxiliary_scale=auxiliary_scale,
+        columns=columns,
+        where=where,
+        auxiliary_where=auxiliary_where,
+        business=business,
+        time_format=time_format,
+        encoding=encoding,
+    )
+    if split == "cold" and not request.auxiliary:
         raise RaytrainError(
-            "--split cold hides users whom another domain knows; add that domain with --auxiliary"
+            f"{argument('split', 'cold')} hides users whom another domain knows; "
+            f"add that domain with {argument('auxiliary')}"
         )
+    domains = request.open(split)
+    if split is None and domains[TARGET].parts:
+        config = _with_own_split(config, "files")
     if config.embedding_model:
-        load_embedding_model(
-            config.embedding_model
-        )  # So that a wrong name fails now, not after the long stages.
-    folders.protect(place, [domain.addresses for domain in domains], business)
+        # So that a wrong name fails now, not after the long stages.
+        load_embedding_model(config.embedding_model)
+
+    input_places = request.places()
+    opened_files = [file for domain in domains for file in domain.files()]
+    folders.protect(place, input_places, opened_files, aspects_file(aspects))
     with (
         folders.drafting(place, "data", overwrite=overwrite) as draft,
-        _runner(address, domains, draft) as runner,
+        _choose_runner(address, domains, input_places, draft) as runner,
     ):
-        return _build(runner, config, domains, draft, place)
+        store = StageStore(draft.work, config.buckets or sizing.buckets(domains))
+        needs_column = split_column(split) is not None
+        read = read_inputs(runner, store, domains, needs_split_column=needs_column)
+        if split is None and read.split_labels.holds_a_split():
+            config = _with_own_split(config, "column:split")
+        store = replace(store, pieces=tuple(piece.name for piece in read.pieces))
+        return _build(runner, store, config, request, domains, read, draft.result, place)
+
+
+def _with_own_split(config: PrepareConfig, split: str) -> PrepareConfig:
+    """Return `config` with the split that the input turned out to have."""
+    if config.train_share != TRAIN_SHARE:
+        raise RaytrainError(
+            f"the input has its own split, to which {argument('train_share')} does not apply; "
+            f"leave that out, or draw a new split with {argument('split', 'random')}"
+        )
+    return config.model_copy(update={"split": split})
 
 
 @contextmanager
-def _runner(
-    address: str | None, domains: Sequence[DomainInput], draft: folders.Draft
+def _choose_runner(
+    address: str | None,
+    domains: Sequence[DomainInput],
+    inputs: Sequence[Place],
+    draft: folders.Draft,
 ) -> Iterator[Runner]:
+    """Yield threads for a small input, and Ray for a large one or if a cluster is named."""
     if not cluster.named(address) and not sizing.is_large(domains):
         yield Runner()
         return
+    # One input stands in for the others in its folder.
+    by_folder = {place.parent: place for place in inputs if place.is_local and place.exists()}
     with cluster.connect(address):
-        cluster.require_shared(
-            draft.work, *(place for domain in domains for place in domain.places())
-        )
+        cluster.require_shared(draft.work, *by_folder.values())
         yield RayRunner(halt=draft.work / "halt")
 
 
 def _build(
-    runner: Runner,
+    text_runner: Runner,
+    store: StageStore,
     config: PrepareConfig,
-    domains: list[DomainInput],
-    draft: folders.Draft,
+    request: InputRequest,
+    domains: Sequence[DomainInput],
+    read: InputRead,
+    result: Place,
     out: Place,
 ) -> Summary:
-    result, work = draft.result, Work(draft.work, config.buckets or sizing.buckets(domains))
-    pieces, read = read_inputs(runner, work, domains)
-    work = replace(work, pieces=pieces)
-    if len(skipped := pa.concat_tables(domain.skipped for domain in read)):
-        (result / "skipped.parquet").write_parquet(skipped)
+    """Run the stages that follow the reading. They write to `result`, which will become `out`."""
+    # The stages that handle only keys and samples need Ray later than those that handle all text.
+    rows = sum(domain.rows for domain in read.domains)
+    key_runner = text_runner if rows >= sizing.RAY_FROM_ROWS else Runner()
 
-    # For the stages that go through keys and samples, not through all the text.
-    light = runner if sum(domain.rows for domain in read) >= sizing.RAY_FROM_ROWS else Runner()
-    merged = merge_repeats(light, work, [domain.strays for domain in read])
+    write_skipped(key_runner, store, domains, read, result / "skipped.parquet")
+    merged = merge_repeats(key_runner, store, read, is_given_split=is_given_split(config.split))
     if len(domains) > 1:
-        require_shared_users(merged)
-    items = find_core(light, work, merged.items, config.core) if config.core else merged.items
-    assigned = assign(light, work, line_up(light, work, config, items, read[0].has_text), result)
-    (result / "items.parquet").write_parquet(assigned.items().to_arrow())
-    (result / folders.HELD_OUT / "items.parquet").write_parquet(
-        assigned.items(trained=False).to_arrow()
-    )
+        check_domains(merged)
+    items = merged.population.items
+    if config.core:
+        items = find_core(key_runner, store, merged, config.core)
 
+    thresholds = split_thresholds(key_runner, store, config, read, merged.stage, items)
+    assigned = assign_splits(key_runner, store, thresholds, result)
     totals = assigned.totals
-    lexicon = learn_lexicon(runner, light, work, config, totals["training_size"].to_list())
-    shards, lexicon = write_shards(runner, light, work, lexicon, result)
+    if TEST in (domains[TARGET].parts or read.split_labels.rows):
+        check_given_test(config, totals["test"][TARGET])
+    (result / "items.parquet").write_parquet(assigned.items().to_arrow())
+    held_out_items = assigned.items(trained=False).to_arrow()
+    (result / folders.HELD_OUT / "items.parquet").write_parquet(held_out_items)
+
+    training_sizes = totals["training_size"].to_list()
+    lexicon = learn_lexicon(text_runner, key_runner, store, config, training_sizes)
+    shards, lexicon = write_shards(text_runner, key_runner, store, lexicon, result)
     lexicon.save(result / "lexicon")
 
-    aspects = {
-        DOMAINS[domain]: lexicon.aspects.filter(pc.field("domain") == domain)["name"].to_pylist()
-        for domain in range(len(domains))
-    }
-    counts = {
-        DOMAINS[number]: _counts(number, domain, merged, assigned)
-        for number, domain in enumerate(read)
-    }
+    numbers = range(len(domains))
     summary = Summary(
-        out,
-        counts,
-        aspects,
-        len(assigned.items()),
-        len(lexicon.vocabulary),
-        totals["shared_users"][0],
+        path=out,
+        counts={DOMAINS[domain]: _counts(domain, read, merged, assigned) for domain in numbers},
+        aspects={DOMAINS[domain]: _aspect_names(lexicon, domain) for domain in numbers},
+        n_items=len(assigned.items()),
+        n_words=len(lexicon.vocabulary),
+        shared_users=totals["shared_users"][TARGET],
+        split=config.split,
     )
-    learnt = [digest(table) for table in (lexicon.vocabulary, lexicon.polarity, lexicon.aspects)]
+    shard_digests = [shard.digest for shard in shards]
+    lexicon_tables = (lexicon.vocabulary, lexicon.polarity, lexicon.aspects)
+    digests = [assigned.digests, shard_digests, [digest(table) for table in lexicon_tables]]
+    given_scales = [domain.scale for domain in domains]
+    scales = _scales(totals.select("low", "high").rows(), given_scales)
+    # A given scale can differ from the ratings without changing any row.
+    if any(given_scales):
+        digests.append([str(scale) for scale in scales])
     content = {
-        "config": {**recorded(domains), **config.model_dump()},
-        "fingerprint": folders.fingerprint(
-            [assigned.digests, [shard.digest for shard in shards], learnt]
-        ),
-        "scales": [list(scale) for scale in totals.select("low", "high").iter_rows()],
-        "scales_of_all_rows": [
-            list(scale) for scale in totals.select("lowest", "highest").iter_rows()
-        ],
+        "config": {**request.recorded(), **config.model_dump()},
+        "fingerprint": folders.fingerprint(digests),
+        "scales": scales,
+        "scales_of_all_rows": _scales(totals.select("lowest", "highest").rows(), given_scales),
         "input": f"{merged.checksum:016x}",
         "n_items": summary.n_items,
         "n_words": summary.n_words,
@@ -173,23 +227,49 @@ def _build(
         "shared_users": summary.shared_users,
         "buckets": [shard.sizes for shard in shards],
         "buckets_of_all_rows": [shard.all_sizes for shard in shards],
-        "counts": counts,
+        "counts": summary.counts,
     }
     folders.write_manifest(result, "data", content)
     return summary
 
 
-def _counts(domain: int, read: DomainRead, merged: Merged, assigned: Assigned) -> dict[str, int]:
+def _scales(
+    ranges: Sequence[tuple[float, float]], given: Sequence[Scale | None]
+) -> list[list[float]]:
+    """Return each domain's given scale, or else the range of its ratings.
+
+    Ratings that are all the same keep their range, by which models know that there is no scale.
+    """
+    scales = []
+    for (low, high), scale in zip(ranges, given, strict=True):
+        scales.append([scale.low, scale.high] if scale and low != high else [low, high])
+    return scales
+
+
+def _aspect_names(lexicon: Lexicon, domain: int) -> list[str]:
+    names: list[str] = lexicon.aspects.filter(pc.field("domain") == domain)["name"].to_pylist()
+    return names
+
+
+def _counts(
+    domain: int, read: InputRead, merged: MergedRows, assigned: AssignedRows
+) -> dict[str, int]:
+    """Return one domain's `counts`, as Summary describes them."""
+    domain_read = read.domains[domain]
     totals = assigned.totals.row(domain, named=True)
-    distinct = int(merged.items.filter(domain=domain)["reviews"].sum())
-    reviews = totals["train"] + totals["valid"] + totals["test"]
+    also_in_target = merged.also_in_target if domain == AUXILIARY else 0
+    before_core = merged.population.reviews(domain)
+    reviews = sum(totals[part] for part in SPLITS)
     return {
-        "read": read.rows + read.filtered + len(read.skipped),
-        "skipped": len(read.skipped),
-        "filtered": read.filtered,
-        "merged": read.rows - distinct,
-        "dropped": distinct - reviews,
+        "read": domain_read.rows + domain_read.filtered + domain_read.skipped,
+        "skipped": domain_read.skipped,
+        "off_scale": domain_read.verdict.off_scale,
+        "filtered": domain_read.filtered,
+        "merged": domain_read.rows - also_in_target - before_core,
+        "merged_across_splits": merged.merged_across_splits if domain == TARGET else 0,
+        "also_in_target": also_in_target,
+        "dropped": before_core - reviews,
         "reviews": reviews,
-        **{name: totals[name] for name in ("train", "valid", "test", "copies", "users")},
+        **{name: totals[name] for name in (*SPLITS, "copies", "users")},
         "items": len(assigned.items().filter(domain=domain)),
     }

@@ -9,7 +9,7 @@ import pyarrow as pa
 from raytrain.folders import HELD_OUT, bucket_name
 from raytrain.preparation.digest import digest
 from raytrain.preparation.study import load_piece
-from raytrain.preparation.work import TEST, VALID, Work, write_arrow
+from raytrain.preparation.work import TARGET, TEST, VALID, StageStore, write_arrow
 from raytrain.runner import Runner
 from raytrain.storage import Place
 from raytrain.text import Lexicon
@@ -17,100 +17,109 @@ from raytrain.text.ragged import Array
 
 
 @dataclass(frozen=True)
-class Shard:
+class ShardSummary:
+    """What the manifest and the lexicon need to know about one bucket's shard."""
+
     bucket: int
     sizes: dict[str, int]
-    all_sizes: dict[str, int]  # With the test rows.
+    all_sizes: dict[str, int]
+    """With the test rows."""
     aspect_reviews: Array
+    """For each aspect, the number of train rows that mention it."""
     digest: str
 
 
 def write_shards(
-    runner: Runner, light: Runner, work: Work, lexicon: Lexicon, result: Place
-) -> tuple[list[Shard], Lexicon]:
-    """Needs items.parquet. Also gives the lexicon with each aspect's number of training reviews."""
-    lexicon.save(work.folder / "lexicon")
-    list(runner.map("Encoding reviews", partial(_encode, work), range(len(work.pieces))))
-    work.discard("corpus", "notices")
-    write = partial(_write, work, result, len(lexicon.aspects))
-    shards = sorted(
-        light.map("Writing shards", write, range(work.buckets)), key=lambda shard: shard.bucket
-    )
-    reviews = pa.array(np.sum([shard.aspect_reviews for shard in shards], axis=0))
-    aspects = lexicon.aspects.set_column(
-        lexicon.aspects.column_names.index("reviews"), "reviews", reviews
-    )
+    text_runner: Runner, key_runner: Runner, store: StageStore, lexicon: Lexicon, result: Place
+) -> tuple[list[ShardSummary], Lexicon]:
+    """Write every bucket's shard and held-out rows. Both items.parquet must be in `result`.
+
+    Returns the shards' summaries, and the lexicon with each aspect's number of training reviews.
+    """
+    lexicon.save(store.folder / "lexicon")
+    encode = partial(_encode_piece, store)
+    list(text_runner.map("Encoding reviews", encode, range(len(store.pieces))))
+    store.discard("corpus", "row-assignments")
+
+    write = partial(_write_bucket, store, result, len(lexicon.aspects))
+    unordered = key_runner.map("Writing shards", write, range(store.buckets))
+    shards = sorted(unordered, key=lambda shard: shard.bucket)
+
+    aspect_reviews = pa.array(np.sum([shard.aspect_reviews for shard in shards], axis=0))
+    column = lexicon.aspects.column_names.index("reviews")
+    aspects = lexicon.aspects.set_column(column, "reviews", aspect_reviews)
     return shards, replace(lexicon, aspects=aspects)
 
 
-def _encode(work: Work, piece: int) -> None:
-    corpus, notices = load_piece(work, piece)
-    domain = notices["domain"][0] if len(notices) else 0
-    encoded = Lexicon.load(work.folder / "lexicon").encode(
-        corpus.take(notices["row"].to_numpy()), domain
-    )
-    encoded = encoded.append_column("position", notices["position"].to_arrow())
-    work.send("encoded", piece, encoded, notices["bucket"].to_numpy(), work.buckets)
+def _encode_piece(store: StageStore, piece: int) -> None:
+    corpus, row_assignments = load_piece(store, piece)
+    domain = row_assignments["domain"][0] if len(row_assignments) else TARGET
+    lexicon = Lexicon.load(store.folder / "lexicon")
+    encoded = lexicon.encode(corpus.take(row_assignments["row"].to_numpy()), domain)
+    encoded = encoded.append_column("position", row_assignments["position"].to_arrow())
+    store.send("encoded", piece, encoded, row_assignments["bucket"].to_numpy(), store.buckets)
 
 
-def _write(work: Work, result: Place, n_aspects: int, bucket: int) -> Shard:
-    rows = work.load("assigned", bucket)
-    encoded = work.receive("encoded", range(len(work.pieces)), bucket)
-    places = np.argsort(encoded["position"].to_numpy())
-    known, others = (
-        (f / "items.parquet").read_parquet(["key"])["key"].to_numpy()
-        for f in (result, result / HELD_OUT)
-    )
-    item_key, split = rows["item_key"].to_numpy(), rows["split"].to_numpy()
-    item = np.searchsorted(known, item_key)
-    item = np.where(
-        known.take(item, mode="clip") == item_key,
-        item,
-        len(known) + np.searchsorted(others, item_key),
-    )
-    keys = pa.table(
+def _write_bucket(store: StageStore, result: Place, n_aspects: int, bucket: int) -> ShardSummary:
+    rows = store.load("assigned", bucket)
+    split = rows["split"].to_numpy()
+    ratings = pa.table(
         {
             "user": rows["user"].cast(pa.large_string()),
             "user_key": rows["user_key"],
-            "item": item.astype(np.int32),
+            "item": _item_rows(result, rows["item_key"].to_numpy()),
             "rating": rows["rating"].cast(pa.float32()),
             "valid": split == VALID,
             "copy_of": rows["copy_of"].cast(pa.int32()),
         }
     )
+    encoded = store.receive("encoded", range(len(store.pieces)), bucket)
+    encoded_rows = np.argsort(encoded["position"].to_numpy())
+    texts = encoded.drop_columns(["position", "sender"])
 
-    def part(chosen: Array) -> pa.Table:
-        own, texts = (
-            keys.filter(chosen),
-            encoded.drop_columns(["position", "sender"]).take(places[chosen]),
-        )
-        return pa.table(
-            own.columns + texts.columns, own.column_names + texts.column_names
-        ).combine_chunks()
+    def select(is_chosen: Array) -> pa.Table:
+        chosen_texts = texts.take(encoded_rows[is_chosen])
+        columns = ratings.filter(is_chosen).columns + chosen_texts.columns
+        return pa.table(columns, ratings.column_names + texts.column_names).combine_chunks()
 
-    shard, held_out = part(split != TEST), part(split == TEST)
+    shard = select(split != TEST)
+    held_out = select(split == TEST)
     write_arrow(result / "shards" / f"{bucket_name(bucket)}.arrow", shard)
     write_arrow(result / HELD_OUT / f"{bucket_name(bucket)}.arrow", held_out)
-    trained = (
-        shard["aspects"].combine_chunks().filter(~shard["valid"].to_numpy()).flatten().to_numpy()
+
+    is_train = ~shard["valid"].to_numpy()
+    train_aspects = shard["aspects"].combine_chunks().filter(is_train).flatten()
+    return ShardSummary(
+        bucket=bucket,
+        sizes=_sizes(shard),
+        all_sizes=_sizes(pa.concat_tables([shard, held_out])),
+        aspect_reviews=np.bincount(train_aspects.to_numpy(), minlength=n_aspects),
+        digest=digest(shard.drop_columns("user")),
     )
-    aspect_reviews = np.bincount(trained, minlength=n_aspects)
-    return Shard(
-        bucket,
-        _sizes(shard),
-        _sizes(pa.concat_tables([shard, held_out])),
-        aspect_reviews,
-        digest(shard.drop_columns("user")),
-    )
+
+
+def _item_rows(result: Place, item_keys: Array) -> Array:
+    """Return each item's row in items.parquet. The items that only test rows have come after."""
+    trained_keys = _sorted_item_keys(result)
+    held_out_keys = _sorted_item_keys(result / HELD_OUT)
+    trained_rows = np.searchsorted(trained_keys, item_keys)
+    is_trained = trained_keys.take(trained_rows, mode="clip") == item_keys
+    held_out_rows = len(trained_keys) + np.searchsorted(held_out_keys, item_keys)
+    return np.where(is_trained, trained_rows, held_out_rows).astype(np.int32)
+
+
+def _sorted_item_keys(folder: Place) -> Array:
+    return (folder / "items.parquet").read_parquet(["key"])["key"].to_numpy()
 
 
 def _sizes(shard: pa.Table) -> dict[str, int]:
-    words, mentions = (
-        sum(len(chunk.flatten()) for chunk in shard[name].chunks) for name in ("words", "aspects")
-    )
     return {
         "reviews": len(shard),
         "users": len(shard["user_key"].unique()),
-        "words": words,
-        "mentions": mentions,
+        "words": _count_entries(shard["words"]),
+        "mentions": _count_entries(shard["aspects"]),
     }
+
+
+def _count_entries(lists: pa.ChunkedArray) -> int:
+    return sum(len(chunk.flatten()) for chunk in lists.chunks)

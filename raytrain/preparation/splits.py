@@ -1,10 +1,12 @@
-"""Train, valid and test.
+"""Choosing the train, valid and test rows.
 
-Every kind of split puts the rows that it may move in a line, by `(moment, draw)`, and cuts the line twice. Copies
-of a review, or all rows of a cold user, stand at the same point. The cuts come from a sample that depends only on
-the rows' keys, so neither the order of the input nor its pieces matter.
+Every kind of split orders the rows that it may hold out by `(split_time, split_random)`, and finds
+two thresholds in that order. Copies of a review, or all rows of a cold user, have the same
+position. The thresholds are quantiles of a sample that depends only on the rows' keys, so neither
+the order of the input nor its pieces matter.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,129 +14,176 @@ import numpy as np
 import polars as pl
 
 from raytrain import keys
-from raytrain.errors import RaytrainError
-from raytrain.preparation.config import PrepareConfig
+from raytrain.preparation import split_checks
+from raytrain.preparation.config import PrepareConfig, is_given_split
 from raytrain.preparation.copies import with_originals
 from raytrain.preparation.core import in_core
-from raytrain.preparation.repeats import is_shared
-from raytrain.preparation.work import TEST, TRAIN, VALID, Fold, Work
+from raytrain.preparation.placeholders import Placeholders
+from raytrain.preparation.reading import InputRead
+from raytrain.preparation.work import (
+    SPLITS,
+    TARGET,
+    TEST,
+    TRAIN,
+    VALID,
+    StageStore,
+    StreamingReducer,
+    is_shared_user,
+)
 from raytrain.runner import Runner
 
 VALID_SHARE = 0.1  # Of train and valid together.
 SAMPLE = 100_000  # Up to so many rows the shares are exact; beyond, within about 0.3%.
 
-Point = tuple[int, float]
+Position = tuple[int, float]
+_POSITION = ("split_time", "split_random")
 
 
 @dataclass(frozen=True)
-class Cuts:
-    """The first point of each part. None leaves it empty."""
+class SplitThresholds:
+    """The first position of each held-out part. None adds no row to that part."""
 
-    valid: Point | None = None
-    test: Point | None = None
+    valid: Position | None = None
+    test: Position | None = None
 
     def split(self) -> pl.Expr:
-        moved = pl.when(_from(self.test)).then(TEST).when(_from(self.valid)).then(VALID)
-        return moved.otherwise(pl.col("split")).cast(pl.Int8)
-
-
-def _from(point: Point | None) -> pl.Expr:
-    if point is None:
-        return pl.lit(False)
-    moment, draw = pl.col("moment"), pl.col("draw")
-    return pl.col("movable") & ((moment > point[0]) | (moment == point[0]) & (draw >= point[1]))
-
-
-def line_up(
-    runner: Runner, work: Work, config: PrepareConfig, items: pl.DataFrame, has_text: bool
-) -> Cuts:
-    """Keep the core's rows, give each its point, and find the cuts."""
-    work.save("core", "items", items.select("item_key", "signature").to_arrow())
-    sample, given_valid = Fold(_sampled), 0
-    for part, valid in runner.map(
-        "Splitting", partial(_line_up, work, config, has_text), range(work.buckets)
-    ):
-        sample.add(part)
-        given_valid += valid
-    work.discard("merged", "core")
-    points = sample.result().group_by("moment", "draw").len().sort("moment", "draw")
-    if points.is_empty():
-        raise RaytrainError(_nothing_to_split(config))
-    if given_valid:
-        return Cuts()
-    if len(points) == 1:
-        what = (
-            "user with reviews in both domains"
-            if config.split == "cold"
-            else "distinct review to split"
+        """Return each row's part. A row that no threshold moves keeps the one that it has."""
+        return (
+            pl.when(_is_held_out_from(self.test))
+            .then(TEST)
+            .when(_is_held_out_from(self.valid))
+            .then(VALID)
+            .otherwise(pl.col("split"))
+            .cast(pl.Int8)
         )
-        raise RaytrainError(f"there is only one {what}, and train and valid each need one")
-    return _cuts(points, 1.0 if config.split_column else config.train_share)
 
 
-def _line_up(
-    work: Work, config: PrepareConfig, has_text: bool, bucket: int
-) -> tuple[pl.DataFrame, int]:
-    rows, items = work.frame("merged", bucket), work.frame("core", "items")
+@dataclass(frozen=True)
+class _SplitSettings:
+    config: PrepareConfig
+    stage: str
+    has_text: bool
+    placeholders: Placeholders
+
+
+def split_thresholds(
+    runner: Runner,
+    store: StageStore,
+    config: PrepareConfig,
+    read: InputRead,
+    stage: str,
+    items: pl.DataFrame,
+) -> SplitThresholds:
+    """Give each row of `stage` in the core of `items` its position, and find the thresholds.
+
+    The rows are saved as the stage "positioned". Raises RaytrainError if the result would not be
+    the split that `config` asks for.
+    """
+    store.save("core", "items", items.select("item_key", "signature").to_arrow())
+    settings = _SplitSettings(config, stage, read.domains[TARGET].has_text, read.placeholders)
+    position_rows = partial(_position_rows, store, settings)
+    reducer = StreamingReducer(_sample)
+    counts: Counter[str] = Counter()
+    for bucket_sample, bucket_counts in runner.map(
+        "Splitting", position_rows, range(store.buckets)
+    ):
+        reducer.add(bucket_sample)
+        counts.update(bucket_counts)
+    store.discard(stage, "core")
+    sample = reducer.result()
+
+    positions = sample.group_by(_POSITION).len().sort(_POSITION)
+    split_checks.check_candidates(config, counts, len(positions))
+    if counts["valid"]:
+        return SplitThresholds()
+    if is_given_split(config.split):
+        return _quantiles(positions, train_share=1)
+    thresholds = _quantiles(positions, config.train_share)
+    sample = sample.with_columns(is_candidate=True, split=TRAIN)
+    split_checks.check_drawn(config, sample.with_columns(split=thresholds.split()))
+    return thresholds
+
+
+def _position_rows(
+    store: StageStore, settings: _SplitSettings, bucket: int
+) -> tuple[pl.DataFrame, Counter[str]]:
+    """Save a bucket's rows with their positions, and return its sample and its counts."""
+    config = settings.config
+    rows = store.frame(settings.stage, bucket)
+    items = store.frame("core", "items")
     if config.core:
         rows = in_core(rows, items, config.core)
-    rows = with_originals(rows, items, has_text)
-    users = rows["user_key"].to_numpy()
-    movable = (pl.col("domain") == 0) & (pl.col("split") == TRAIN)
+    rows = with_originals(rows, items, settings.has_text, settings.placeholders)
+
+    # The shares count *units*, and the rows of one *group* stay together.
+    user_keys = rows["user_key"].to_numpy()
+    is_candidate = (pl.col("domain") == TARGET) & (pl.col("split") == TRAIN)
+    split_time = pl.lit(0, pl.Int64)
     if config.split == "cold":
-        movable &= is_shared()
-        unit = together = users
+        is_candidate &= is_shared_user()
+        unit_keys = user_keys
+        group_keys = user_keys
     else:
-        unit, together = (
-            keys.mix(users, rows[name].to_numpy()) for name in ("item_key", "original")
-        )
+        unit_keys = keys.mix(user_keys, rows["item_key"].to_numpy())
+        group_keys = keys.mix(user_keys, rows["original"].to_numpy())
     if config.split == "time":
-        movable &= pl.col("written").is_not_null()
-    label = (
-        pl.col("original") % (2**31 - 1) + 1
-    )  # Tells one of a user's sets of copies from another.
+        split_time = pl.col("first_time")
+        is_candidate &= split_time.is_not_null()
+
+    has_copies = pl.len().over("user_key", "original") > 1
+    copy_label = pl.col("original") % (2**31 - 1) + 1
     rows = rows.with_columns(
-        movable=movable,
-        moment=pl.col("written") if config.split == "time" else pl.lit(0, pl.Int64),
-        draw=keys.uniform(together, config.seed, "split"),
-        ticket=keys.draw(unit, config.seed, "sample"),
-        copy=pl.col("original") != pl.col("item_key"),
-        copy_of=pl.when(pl.len().over("user_key", "original") > 1)
-        .then(label)
-        .otherwise(0)
-        .cast(pl.UInt32),
+        is_candidate=is_candidate,
+        split_time=split_time,
+        split_random=keys.uniform(group_keys, config.seed, "split"),
+        sample_hash=keys.draw(unit_keys, config.seed, "sample"),
+        is_copy=pl.col("original") != pl.col("item_key"),
+        copy_of=pl.when(has_copies).then(copy_label).otherwise(0).cast(pl.UInt32),
     )
-    work.save(
-        "lined",
-        bucket,
-        rows.drop("original", "written", "ticket", "text_key", "aspects_key").to_arrow(),
-    )
-    candidates = rows.filter("movable").select("ticket", "moment", "draw").unique("ticket")
-    return _sampled(candidates), int((rows["split"] == VALID).sum())
+    unneeded = ("original", "first_time", "sample_hash", "text_key", "aspects_key")
+    store.save("positioned", bucket, rows.drop(unneeded).to_arrow())
+
+    units = rows.filter("is_candidate").select("sample_hash", *_POSITION).unique("sample_hash")
+    return _sample(units), _count_target(rows, len(units), config.split == "cold")
 
 
-def _sampled(candidates: pl.DataFrame) -> pl.DataFrame:
-    return candidates.bottom_k(SAMPLE, by="ticket")
+def _count_target(rows: pl.DataFrame, candidates: int, counts_users: bool) -> Counter[str]:
+    """Count the target domain's rows in each part, its `units`, and the `candidates` among them."""
+    target = rows.select("user_key", "domain", "split").filter(domain=TARGET)
+    counts = Counter({SPLITS[part]: n for part, n in target["split"].value_counts().iter_rows()})
+    counts["units"] = target["user_key"].n_unique() if counts_users else len(target)
+    counts["candidates"] = candidates
+    return counts
 
 
-def _cuts(points: pl.DataFrame, train_share: float) -> Cuts:
-    """The cuts nearest to the shares that leave no part empty. Two points leave none for test."""
-    weights, count = points["len"].to_numpy(), len(points)
-    middles = (np.cumsum(weights) - weights / 2) / weights.sum()
-    valid, test = np.searchsorted(middles, [train_share * (1 - VALID_SHARE), train_share]).tolist()
-    test = min(max(test, 2), count - 1) if train_share < 1 and count > 2 else count
-    valid = max(1, min(valid, test - 1))
-    return Cuts(
-        *(
-            (points["moment"][cut], points["draw"][cut]) if cut < count else None
-            for cut in (valid, test)
-        )
-    )
+def _sample(units: pl.DataFrame) -> pl.DataFrame:
+    return units.bottom_k(SAMPLE, by="sample_hash")
 
 
-def _nothing_to_split(config: PrepareConfig) -> str:
-    if config.split == "time":
-        return "--split time needs the reviews' times, and none has one; name their column with --column time=NAME"
-    if config.split == "cold":
-        return f"--core {config.core} leaves no user with reviews in both domains; lower it, or leave it out"
-    return f"the column {config.split_column!r} puts no review in train"
+def _quantiles(positions: pl.DataFrame, train_share: float) -> SplitThresholds:
+    """Return the thresholds that are nearest to the shares and leave no part empty.
+
+    `positions` is sorted, and `len` counts each one's units. Two positions leave none for test.
+    """
+    count = len(positions)
+    units = positions["len"].to_numpy()
+    quantiles = (np.cumsum(units) - units / 2) / units.sum()
+    shares = [train_share * (1 - VALID_SHARE), train_share]
+    first_valid, first_test = np.searchsorted(quantiles, shares).tolist()
+    has_test = train_share < 1 and count > 2
+    first_test = min(max(first_test, 2), count - 1) if has_test else count
+    first_valid = max(1, min(first_valid, first_test - 1))
+
+    def position(index: int) -> Position:
+        return positions["split_time"][index], positions["split_random"][index]
+
+    return SplitThresholds(position(first_valid), position(first_test) if has_test else None)
+
+
+def _is_held_out_from(threshold: Position | None) -> pl.Expr:
+    if threshold is None:
+        return pl.lit(False)
+    time, random = threshold
+    is_later = pl.col("split_time") > time
+    wins_tie = (pl.col("split_time") == time) & (pl.col("split_random") >= random)
+    return pl.col("is_candidate") & (is_later | wins_tie)

@@ -1,17 +1,22 @@
 """What `prepare` read, merged, dropped and made."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from raytrain.preparation.config import split_column
+from raytrain.printing import printable
 from raytrain.storage import Place
 from raytrain.text import DOMAINS
 
 SHOWN_ASPECTS = 12
-_ROWS = {
+_LABELS = {
     "read": "rows read",
-    "skipped": "  skipped as broken",
+    "skipped": "  skipped",
+    "off_scale": "    as off the rating scale",
     "filtered": "  left out by the filter",
     "merged": "  merged as repeats",
+    "merged_across_splits": "    into a valid or test row",
+    "also_in_target": "  left out as also in the target",
     "dropped": "  dropped by the k-core",
     "reviews": "reviews",
     "train": "  train",
@@ -19,13 +24,19 @@ _ROWS = {
     "test": "  test",
     "copies": "  copies, kept with their original",
     "users": "users",
+    "items": "items in train or valid",
 }
-_ONLY_IF_ANY = ("filtered", "copies")
+_SHOWN_ONLY_IF_ANY = ("off_scale", "filtered", "merged_across_splits", "also_in_target", "copies")
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`counts` and `aspects` are by domain. Rows read are the sum of skipped, filtered, merged, dropped and reviews."""
+    """The result of `prepare`. It can be passed wherever DATA's path is needed.
+
+    `counts` and `aspects` are by domain. In `counts`, `read` is the sum of `skipped`, `filtered`,
+    `merged`, `also_in_target`, `dropped` and `reviews`. `off_scale` is a part of `skipped`, and
+    `merged_across_splits` is a part of `merged`.
+    """
 
     path: Place
     counts: dict[str, dict[str, int]]
@@ -33,43 +44,43 @@ class Summary:
     n_items: int
     n_words: int
     shared_users: int
+    split: str = "random"
+    """The split that was used."""
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __str__(self) -> str:
-        domains = [domain for domain in DOMAINS if domain in self.counts]
-        lines = [f"Prepared {self.path}"]
-        if len(domains) > 1:
-            lines.append(_line("", domains))
-        for key, label in _ROWS.items():
-            values = [self.counts[domain][key] for domain in domains]
-            if any(values) or key not in _ONLY_IF_ANY:
-                lines.append(_line(label, [f"{value:,}" for value in values]))
-        lines.append(
-            _line(
-                "items in train or valid",
-                [f"{self.counts[domain]['items']:,}" for domain in domains],
-            )
-        )
-        if len(domains) > 1:
-            lines.append(_line("users in both domains", [f"{self.shared_users:,}"]))
-        lines.append(_line("words in the vocabulary", [f"{self.n_words:,}"]))
-        for domain, names in self.aspects.items():
-            shown = (
-                ", ".join(
-                    name if name.isprintable() else repr(name) for name in names[:SHOWN_ASPECTS]
-                )
-                or "none"
-            )
-            more = f" and {len(names) - SHOWN_ASPECTS} more" if len(names) > SHOWN_ASPECTS else ""
-            lines.append(f"{f'{domain} ' if len(domains) > 1 else ''}aspects: {shown}{more}")
+        lines = [f"Prepared {self.path}", *self._count_lines(), *self._aspect_lines()]
+        if self.split == "files":
+            lines.append("The split is the input's own, by its files")
+        if column := split_column(self.split):
+            lines.append(f"The split is the input's own, by its column {column!r}")
         if any(counts["skipped"] for counts in self.counts.values()):
-            lines.append(
-                f"The skipped rows' places and reasons are in {self.path / 'skipped.parquet'}"
-            )
-        return "\n".join(lines)
+            skipped = self.path / "skipped.parquet"
+            lines.append(f"The skipped rows' places and reasons are in {skipped}")
+        return "\n".join(map(printable, lines))
+
+    def _count_lines(self) -> Iterator[str]:
+        domains = [domain for domain in DOMAINS if domain in self.counts]
+        if len(domains) > 1:
+            yield _table_row("", domains)
+        for key, label in _LABELS.items():
+            values = [self.counts[domain][key] for domain in domains]
+            if any(values) or key not in _SHOWN_ONLY_IF_ANY:
+                yield _table_row(label, [f"{value:,}" for value in values])
+        if len(domains) > 1:
+            yield _table_row("users in both domains", [f"{self.shared_users:,}"])
+        yield _table_row("words in the vocabulary", [f"{self.n_words:,}"])
+
+    def _aspect_lines(self) -> Iterator[str]:
+        for domain, names in self.aspects.items():
+            title = f"{domain} aspects" if len(self.aspects) > 1 else "aspects"
+            line = f"{title}: {', '.join(names[:SHOWN_ASPECTS]) or 'none'}"
+            if len(names) > SHOWN_ASPECTS:
+                line += f" and {len(names) - SHOWN_ASPECTS} more"
+            yield line
 
 
-def _line(label: str, cells: list[Any]) -> str:
+def _table_row(label: str, cells: Sequence[str]) -> str:
     return f"{label:<36}" + "".join(f"{cell:>13}" for cell in cells)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from raytrain.errors import RaytrainError
-from raytrain.formats import check_skipped, inspect, inspection, read_reviews, stray_ratings
+from raytrain.formats import check_skipped, inspect, inspection, read_reviews
 
 
 def table(sound, extra=""):
@@ -30,23 +30,6 @@ def test_few_broken_rows_pass_and_many_stop(write, read, sound, broken, stops):
     assert len(inspect([path]).problems) == stops
 
 
-@pytest.mark.parametrize(
-    ("histogram", "stray"),
-    [
-        ({0: 3, 1: 100, 4: 900, 5: 9000}, [0]),
-        ({0: 1, 3: 4, 5: 5}, [0]),
-        ({0: 200, 1: 100, 4: 900, 5: 900}, []),
-        ({0: 3, 5: 900, 10: 900}, []),
-        ({0: 3, 0.5: 10, 5: 900}, []),
-        ({0: 3, 1: 900}, []),
-        ({0: 3, -5: 900, 5: 900}, []),
-        ({1: 5, 5: 5}, []),
-    ],
-)
-def test_only_a_rare_zero_among_stars_is_stray(histogram, stray):
-    assert stray_ratings(histogram) == stray
-
-
 def test_inspect_reports_what_prepare_would_read(write):
     path = write(table(100, "stray,i0,0,\nu0,i0,five,\n"))
     found = inspect([path])
@@ -66,19 +49,38 @@ def test_inspect_reports_what_prepare_would_read(write):
         "1: a rating of 0 among 1-5 stars",
     ):
         assert part in str(found)
-    assert len(read_reviews([path])) == 100
+
+
+def test_a_new_users_ratings_are_not_judged(write):
+    ratings = [5, 4, 5, 3, 4, 5, 4, 0, 100]
+    path = write([{"item": f"i{n}", "rating": rating} for n, rating in enumerate(ratings)])
+    assert read_reviews(path)["rating"].to_pylist() == ratings
 
 
 def test_inspect_keeps_common_zeros(write):
     found = inspect([write(table(100, "zero,i0,0,\n" * 20))])
     assert (found.reviews, found.users, found.skipped) == (120, 11, 0)
-    assert "--where 'Score!=0'" in found.problems[0]
+    assert "scale='1:5'" in found.problems[0] and "scale='0:5'" in found.problems[0]
+
+
+@pytest.mark.parametrize("waiting_rows", [0, 1000])
+def test_rows_off_the_scale_are_in_no_count(write, monkeypatch, waiting_rows):
+    monkeypatch.setattr(inspection, "WAITING_ROWS", waiting_rows)
+    found = inspect([write(table(100, "stray,other,99,1500000000\n" * 30))])
+    assert (found.reviews, found.users, found.items, found.skipped) == (100, 10, 7, 30)
+    assert (found.with_time, found.last_date, found.problems) == (100, "2014-05-13", [])
+
+
+def test_control_characters_are_spelt_out(write):
+    path = write("user,item,\x1b[2Jstars\nu,i,3\nv,i,4\nw,i,5\nx,i,\n", "a\x1b[31m\n.csv")
+    shown = str(inspect(path, columns={"rating": "3"}))
+    assert "\x1b" not in shown and r"a\x1b[31m\n.csv" in shown and r"\x1b[2Jstars" in shown
 
 
 def test_inspect_names_an_empty_selection_and_swapped_ids(write):
     found = inspect([write(table(10))], where=["item=absent"])
     assert (found.reviews, found.filtered) == (0, 10)
-    assert "--where leaves no rows" in str(found)
+    assert "`where` leaves no rows" in str(found)
     assert "swap" in inspect([write("user,item,rating\nB00005N7P0,AH2IFH762VY5U,5\n")]).problems[0]
 
 

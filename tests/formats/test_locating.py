@@ -103,7 +103,8 @@ def test_inputs_that_are_not_there(write, tmp_path):
 
 def test_where_selects_by_a_column_and_counts_apart_from_broken_rows(write, read):
     path = write(
-        "user,item,rating,Product Category\na,i,0.0,Toys\nb,i,2,toys\nc,i,bad,Books\nd,i,4,Games\ne,i\n"
+        "user,item,rating,Product Category\n"
+        "a,i,0.0,Toys\nb,i,2,toys\nc,i,bad,Books\nd,i,4,Games\ne,i\n"
     )
 
     def select(*where):
@@ -169,7 +170,7 @@ def test_where_looks_in_the_business_file(write, rows, as_lists):
     assert select("category!=Restaurants", "city=c2") == ["-b2"]
     with pytest.raises(RaytrainError, match="did you mean 'Restaurants'"):
         select("category=Restaurant")
-    with pytest.raises(RaytrainError, match="add --business FILE"):
+    with pytest.raises(RaytrainError, match="add business='FILE'"):
         rows(reviews, where=["category=Food"])
 
 

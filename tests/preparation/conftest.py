@@ -33,7 +33,7 @@ class Data:
 
 @pytest.fixture
 def prepared(tmp_path, monkeypatch):
-    """`prepare` into a new folder. It stays in this process even if an earlier test has started Ray."""
+    """`prepare` into a new folder. It stays in this process even if a test has started Ray."""
     monkeypatch.setattr(cluster, "named", lambda address: False)
     numbers = itertools.count()
 

@@ -179,7 +179,7 @@ def test_test_rows_leave_no_trace_in_what_models_read(prepared, films, books, sp
         first.reviews.filter(split="test").select(pl.struct("user", "item")).to_series().implode()
     )
     changed = films.with_columns(
-        rating=pl.when(hidden).then(9.0).otherwise("rating"),
+        rating=pl.when(hidden).then(5.25).otherwise("rating"),
         text=pl.when(hidden).then("The leak is great, says " + pl.col("item")).otherwise("text"),
     )
     second = prepared(changed, auxiliary=books, split=split)
@@ -203,7 +203,7 @@ def test_the_order_of_rows_and_the_pieces_do_not_matter(prepared, films, monkeyp
     first = prepared(rows, core=2)
     monkeypatch.setattr(formats, "PIECE_BYTES", 40_000)
     monkeypatch.setattr(
-        work, "FOLD_ROWS", -(10**9)
+        work, "REDUCE_FROM_ROWS", -(10**9)
     )  # Reduce after every part, as for a large input.
     second = prepared(rows.sample(fraction=1, shuffle=True, seed=0), core=2)
     assert first.manifest["fingerprint"] == second.manifest["fingerprint"] and first.shards.equals(

@@ -17,7 +17,7 @@ ROWS = pl.DataFrame(synthetic.reviews(200))
         (ROWS, {"train_share": 80}, "train_share=80"),
         (ROWS, {"core": 0}, "core=0"),
         (ROWS, {"aspects": "missing.txt"}, "missing.txt is no file"),
-        (ROWS, {"split": "cold"}, "--auxiliary"),
+        (ROWS, {"split": "cold"}, "`auxiliary`"),
         (ROWS, {"split": "column:fold"}, "fold"),
         (ROWS, {"where": "user=nobody"}, "user=nobody"),
         (ROWS[:1], {}, "only one distinct review"),
@@ -52,13 +52,13 @@ def test_refusals(prepared, tmp_path, rows, settings, message):
 
 def test_one_file_cannot_be_both_domains(prepared, tmp_path):
     file = synthetic.write(tmp_path / "reviews.jsonl", 100)
-    with pytest.raises(RaytrainError, match="is in both domains"):
+    with pytest.raises(RaytrainError, match="are also in the target domain"):
         prepared(file, auxiliary=tmp_path / "*.jsonl")
 
 
 def test_finished_data_is_replaced_only_when_asked(prepared):
     data = prepared(ROWS)
-    with pytest.raises(RaytrainError, match="--overwrite"):
+    with pytest.raises(RaytrainError, match="overwrite"):
         prepare(ROWS, data.path, seed=1)
     prepare(ROWS, data.path, seed=1, buckets=2, overwrite=True)
     assert data.manifest["config"]["seed"] == 1

@@ -61,7 +61,7 @@ def test_the_core_of_each_domain_is_the_true_one(prepared, seed):
 def test_an_empty_core_names_the_largest_that_is_not(prepared, seed):
     pairs = random_pairs(seed)
     largest = max(core for core in range(1, 30) if brute_force_core(pairs, core))
-    with pytest.raises(RaytrainError, match=f"--core 30 leaves nothing.* --core {largest}$"):
+    with pytest.raises(RaytrainError, match=f"core=30 leaves nothing.* core={largest}$"):
         prepared(rated(pairs), core=30)
 
 
