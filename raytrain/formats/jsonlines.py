@@ -17,7 +17,7 @@ from raytrain.formats.schema import POSITION, PROBLEM
 
 # Polars refuses a whole group of lines for one bad line. So a group that fails is split into
 # smaller ones, and only the few lines around the bad one are parsed in Python.
-_GROUP_SIZES = (4096, 256, 32)
+_GROUP_SIZES = (8192, 512, 32)
 _SAMPLE_LINES = 20_000
 
 # Strings may hold control characters, and NaN and Infinity are missing values.
@@ -46,6 +46,8 @@ class JsonLines:
 
     literals: bool = False
     """Whether most lines are Python literals rather than JSON."""
+    id_columns: tuple[str, ...] = ()
+    """The columns in which a large float stays as written, so that its rounding can be seen."""
     filler: bytes = WHITESPACE
 
     @property
@@ -65,8 +67,9 @@ class JsonLines:
         as_json = _literals_as_json(lines) if self.literals and len(numbers) else lines
         groups = _parse_groups(as_json, lines, numbers, schema, _GROUP_SIZES)
         rows = pl.concat([_to_frame([], schema), *groups], how="diagonal")
-        for name in columns:
-            rows = _with_floats_as_written(rows, name, lines)
+        for name in self.id_columns:
+            if name in columns:
+                rows = _with_floats_as_written(rows, name, lines)
         return rows
 
 
@@ -197,12 +200,10 @@ def _as_string(value: Any) -> str | None:
 def _with_floats_as_written(rows: pl.DataFrame, name: str, lines: Lines) -> pl.DataFrame:
     """Restore large floats in a column: Polars spells 1.1e20 in digits, like an exact id."""
     cells = rows[name].alias("cell")
-    is_long = cells.str.len_bytes() >= 16
-    if not is_long.any():
+    is_doubtful = cells.str.contains(_MAYBE_LARGE_FLOAT)
+    if not is_doubtful.any():
         return rows
-    doubtful = cells.str.contains(_MAYBE_LARGE_FLOAT).arg_true()
-    if doubtful.is_empty():
-        return rows
+    doubtful = is_doubtful.arg_true()
     records = lines.series().gather(rows[POSITION].gather(doubtful))
     written = records.str.extract(rf"""["']{pl.escape_regex(name)}["']\s*:\s*({_FLOAT})""")
     restored = cells.scatter(doubtful, written.fill_null(cells.gather(doubtful)))

@@ -7,7 +7,7 @@ task reads it, and its pieces carry their bytes.
 import codecs
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -221,6 +221,9 @@ def _open_text(blob: Blob, head: Head, request: Request) -> TextSource:
         may_gain_columns=layout.family != "table" and not sample.chunk.is_last,
     )
     plan = make_plan(preview, request)
+    if isinstance(file.parser, jsonlines.JsonLines):
+        id_columns = tuple(plan.columns[role] for role in ("user", "item") if role in plan.columns)
+        file = replace(file, parser=replace(file.parser, id_columns=id_columns))
     size = head.size if head.is_packed else blob.stored_size
     source = TextSource(str(blob), plan.format, plan.columns, size, head.is_packed, file, plan)
     if sample.text is not sample.lines:  # Refuse another encoding before any task starts.
