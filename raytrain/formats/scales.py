@@ -181,7 +181,9 @@ def _judge_negatives(ratings: Histogram, name: str) -> ScaleGuess:
     is_whole = all(float(rating).is_integer() for rating in negatives)
     if not negatives or not is_whole or len(others) < 2 or max(others) < 4 or others.total() < 5:
         return ScaleGuess(ratings)
-    is_code = len(negatives) == 1 and not _without_codes(negatives)
+    # A few rows that run through 0 to -1 are as likely to be from a signed scale.
+    may_be_signed = 0 in others and -1 in negatives and others.total() < 30
+    is_code = len(negatives) == 1 and not _without_codes(negatives) and not may_be_signed
     # A signed scale thins out gradually. Here the rows stop short at the scale's low end.
     low_rows = sum(rows for rating, rows in others.items() if rating <= max(1, max(others) / 10))
     is_cliff = low_rows >= 20 * negatives.total()

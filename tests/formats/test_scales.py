@@ -78,6 +78,7 @@ def test_what_lies_off_the_scale_is_skipped(scale, off):
         {2: 1, 3: 1, 90: 1},
         {0: 1, 5: 2},
         {-1: 1, 4: 1, 5: 1},
+        {-1: 1, 0: 2, 2: 3, 4: 3, 5: 3},
         counted(RNG.normal(3, 1, 5000)),
         counted(RNG.normal(0, 1, 5000)),
         counted(RNG.random(5000)),

@@ -268,4 +268,8 @@ def test_ray_makes_the_same_data(ray_cluster, prepared, films, books, tmp_path, 
 
     with pytest.raises(RaytrainError, match=r"^the split column holds 'U0"):
         prepared(films.with_columns(part="user"), split="column:part")
-    assert not list(tmp_path.glob("data-2*"))
+    junk = tmp_path / "junk.csv.gz"
+    junk.write_bytes(gzip.compress(b"user,item,rating\n" + b"u,i,3\n" * 50 + b"junk\n" * 400_000))
+    with pytest.raises(RaytrainError, match="rows are broken, too many to skip"):
+        prepared(junk)
+    assert not list(tmp_path.glob("data-[23]*"))
