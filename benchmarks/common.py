@@ -47,14 +47,14 @@ def generated(count):
 def fit_of(model, data, preset=None, device="cpu", seed=0, **settings):
     import torch
 
-    from raytrain.data import Data
-    from raytrain.models.group import Group
+    from raytrain.data.dataset import Data
+    from raytrain.distributed.group import ProcessGroup
     from raytrain.models.registry import configure, model_class
-    from raytrain.training.loop import Fit
+    from raytrain.training.trainer import Fit
 
     opened = Data.open(data)
     shard = opened.shard(range(len(opened.buckets)), model_class(model).lists, torch.device(device))
-    return Fit(model_class(model), configure(model, preset, settings), shard, Group(), seed)
+    return Fit(model_class(model), configure(model, preset, settings), shard, ProcessGroup(), seed)
 
 
 def model_of(model, data, preset=None, device="cpu", seed=0, **settings):

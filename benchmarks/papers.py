@@ -7,14 +7,14 @@ import raytrain
 from benchmarks.accuracy import table
 from benchmarks.common import CACHE, REAL, prepared, real
 from raytrain.evaluation.finalists import finalists
-from raytrain.storage import Place
+from raytrain.io.paths import StoragePath
 
 
 def experiment(config, data):
     out = CACHE / "sweeps" / f"{config}-{data.name}"
     if not out.exists():
         raytrain.tune(config, data, out)
-    found = finalists(Place.of(out))
+    found = finalists(StoragePath.of(out))
     variants, labels = (
         list(dict.fromkeys(getattr(f, name) for f in found)) for name in ("variant", "label")
     )

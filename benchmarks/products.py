@@ -15,7 +15,7 @@ import torch
 import raytrain
 from benchmarks.common import model_of, timed, typical
 from raytrain import synthetic
-from raytrain.sparse import Sparse
+from raytrain.ops import Sparse
 
 
 def products(device="cpu", count=500_000):

@@ -8,10 +8,10 @@ import pandas as pd
 import raytrain
 from benchmarks.commands import as_command, commands
 from benchmarks.common import generated, prepared, raytrain_cost, real, show, timed
-from raytrain import cluster
-from raytrain.settings import read_yaml
-from raytrain.storage import Place
-from raytrain.sweeps.spec import BUILT_IN, read_spec
+from raytrain.distributed import cluster
+from raytrain.config import read_yaml
+from raytrain.io.paths import StoragePath
+from raytrain.tuning.spec import BUILT_IN, read_spec
 
 
 def _plain_trial(config, data):
@@ -31,7 +31,7 @@ def trials():
     """A tenth of `aae_rs_grid` on instruments. Tune's defaults get every 21st trial, with the same patience."""
     from ray import tune
 
-    data, config = real("instruments"), read_yaml(Place.of(BUILT_IN / "aae_rs_grid.yaml"))
+    data, config = real("instruments"), read_yaml(StoragePath.of(BUILT_IN / "aae_rs_grid.yaml"))
     config["space"] |= {"lambda1": [0.0001], "lambda2": [0.0001, 0.001]}
     points = read_spec(config).models[0].points()
     grid = [config["settings"] | point for point in points[::21]]

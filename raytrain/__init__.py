@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 from raytrain.errors import DivergedError, RaytrainError
 
 if TYPE_CHECKING:
-    from raytrain.demonstration import demo
+    from raytrain.cli.demo import demo
     from raytrain.evaluation.report import report
     from raytrain.evaluation.summary import evaluate
-    from raytrain.fitted import load
-    from raytrain.formats.fetching import fetch
-    from raytrain.formats.inspection import inspect
+    from raytrain.inference.run import load
+    from raytrain.data.downloads.fetching import fetch
+    from raytrain.data.readers.inspection import inspect
     from raytrain.models.registry import defaults
-    from raytrain.preparation import prepare
-    from raytrain.serving.commands import explain, predict, recommend
-    from raytrain.sweeps.tune import tune
+    from raytrain.data.prepare import prepare
+    from raytrain.inference.commands import explain, predict, recommend
+    from raytrain.tuning.tune import tune
     from raytrain.training.train import train
 
 # Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each temporary array's pages

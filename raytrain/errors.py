@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping
 
-from raytrain.printing import printable, without_passwords
+from raytrain.io.printing import printable, without_passwords
 
 # The command line sets this variable, and hands it on to Ray's workers.
 COMMAND_LINE = "RAYTRAIN_COMMAND_LINE"

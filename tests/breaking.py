@@ -14,7 +14,7 @@ from pyarrow import fs
 
 import raytrain
 from raytrain import synthetic
-from raytrain.storage import Place
+from raytrain.io.paths import StoragePath
 
 MODELS = ["aae-rs", "rb-jtf"]
 RAYTRAIN = [sys.executable, "-m", "raytrain"]
@@ -55,7 +55,7 @@ def moto_bucket(name):
         fs.S3FileSystem(
             endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True
         ).create_dir(name)
-        yield Place(f"s3://{name}")
+        yield StoragePath(f"s3://{name}")
     server.stop()
 
 
@@ -107,7 +107,7 @@ def checkpoints(run):
         with suppress(FileNotFoundError):  # An old one was removed under our eyes.
             files = [
                 file
-                for file in Place.of(f"{run}.partial").files()
+                for file in StoragePath.of(f"{run}.partial").files()
                 if file.parent.name.startswith("epoch-")
             ]
             return {
@@ -168,8 +168,8 @@ def assert_same_model(run, undisturbed):
     np.testing.assert_allclose(found, wanted, atol=0.001, rtol=0)
     # The epochs after the best one leave no trace in the predictions.
     found, wanted = (
-        (Place.of(each) / "history.parquet").read_parquet()["valid_rmse"]
+        (StoragePath.of(each) / "history.parquet").read_parquet()["valid_rmse"]
         for each in (run, undisturbed)
     )
     np.testing.assert_allclose(found, wanted, atol=0.001, rtol=0)
-    assert not Place.of(f"{run}.partial").files()
+    assert not StoragePath.of(f"{run}.partial").files()

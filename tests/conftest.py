@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import raytrain
-from raytrain import cluster
+from raytrain.distributed import cluster
 from tests.support import reviews
 
 torch.set_num_threads(1)

@@ -9,8 +9,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from raytrain.models.factors import _layout
-from raytrain.sparse.systems import triangle
+from raytrain.models.common.factors import _layout
+from raytrain.ops.linalg import triangle
 
 aten = torch.ops.aten
 CUDA = torch.device("cuda")

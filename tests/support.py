@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from raytrain import synthetic
-from raytrain.data import Data
+from raytrain.data.dataset import Data
 from raytrain.models.base import Setup
-from raytrain.models.group import Group
+from raytrain.distributed.group import ProcessGroup
 from raytrain.models.registry import configure, model_class
-from raytrain.training.loop import Fit
+from raytrain.training.trainer import Fit
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -39,7 +39,7 @@ def shard_of(data, rank=0, size=1, device="cpu"):
 
 def model_of(name, data, preset=None, **settings):
     shard = shard_of(data)
-    setup = Setup(shard.select(~shard.valid), shard.select(shard.valid), Group(), seed=0)
+    setup = Setup(shard.select(~shard.valid), shard.select(shard.valid), ProcessGroup(), seed=0)
     return model_class(name)(configure(name, preset, settings), setup)
 
 
@@ -55,7 +55,7 @@ def fitted_scores(name, data, group, preset=None, device="cpu", stream_to=None, 
     return pd.DataFrame(scores.cpu().numpy(), index=shard.user_ids.to_pylist())
 
 
-class Thread(Group):
+class Thread(ProcessGroup):
     """A worker that is a thread, and counts the bytes that it sends."""
 
     def __init__(self, rank, board, barrier):

@@ -86,7 +86,7 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     ]
     subprocess.run([*pip, "--target", tmp_path / "site", ROOT], check=True)
     program = (
-        "import raytrain; from raytrain.sweeps.spec import read_spec; print(raytrain.__file__); "
+        "import raytrain; from raytrain.tuning.spec import read_spec; print(raytrain.__file__); "
         "print(read_spec('tune_configs/aae_rs_grid.yaml').models[0].size); raytrain.demo('../demo')"
     )
     output = subprocess.check_output(

@@ -20,7 +20,7 @@ from typer.main import get_command
 
 from clusters import aws_setup
 from raytrain.cli import app
-from raytrain.sweeps.spec import read_spec
+from raytrain.tuning.spec import read_spec
 
 ROOT = Path(__file__).parents[1]
 BUCKET = "reviews"

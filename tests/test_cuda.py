@@ -7,7 +7,7 @@ import torch.distributed as dist
 
 import raytrain
 from raytrain.models import MODELS
-from raytrain.models.group import Group
+from raytrain.distributed.group import ProcessGroup
 from raytrain.models.registry import model_class
 from raytrain.training.worker import Connected
 from tests.support import STREAMING, fitted_scores, rows_of
@@ -21,7 +21,7 @@ SETTINGS = {"epochs": 4, "final_epochs": 1}
 )
 def test_the_gpu_fits_the_same_model_as_the_cpu(name, preset, both):
     on_cpu, on_gpu = (
-        fitted_scores(name, both, Group(), preset, device, **SETTINGS) for device in ("cpu", "cuda")
+        fitted_scores(name, both, ProcessGroup(), preset, device, **SETTINGS) for device in ("cpu", "cuda")
     )
     assert (on_cpu - on_gpu).abs().to_numpy().max() < 1e-3
 
@@ -29,7 +29,7 @@ def test_the_gpu_fits_the_same_model_as_the_cpu(name, preset, both):
 @pytest.mark.parametrize(("name", "preset"), STREAMING)
 def test_streaming_from_the_host_fits_the_same_model(name, preset, both):
     on_cpu, streamed = (
-        fitted_scores(name, both, Group(), preset, stream_to=to, **SETTINGS)
+        fitted_scores(name, both, ProcessGroup(), preset, stream_to=to, **SETTINGS)
         for to in (None, torch.device("cuda"))
     )
     assert (on_cpu - streamed).abs().to_numpy().max() < 1e-3
@@ -64,5 +64,5 @@ def test_nccl_takes_every_sum(name, both, tmp_path):
     finally:
         dist.destroy_process_group()
     assert (
-        connected - fitted_scores(name, both, Group(), **SETTINGS)
+        connected - fitted_scores(name, both, ProcessGroup(), **SETTINGS)
     ).abs().to_numpy().max() < 1e-3

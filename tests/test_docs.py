@@ -10,8 +10,8 @@ from typer.main import get_command
 import raytrain
 from raytrain.cli import app
 from raytrain.models import MODELS, registry
-from raytrain.sweeps.points import count_trials
-from raytrain.sweeps.spec import read_spec
+from raytrain.tuning.points import count_trials
+from raytrain.tuning.spec import read_spec
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

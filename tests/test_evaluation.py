@@ -6,7 +6,7 @@ import torch
 
 import raytrain
 from raytrain.evaluation import intervals
-from raytrain.serving.ranking import Ranker
+from raytrain.inference.ranking import Ranker
 from tests.support import SHARED, needs_shared, reviews, rows_of
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from raytrain import cluster, locks
+from raytrain.distributed import cluster
+from raytrain.io import locks
 from raytrain.errors import RaytrainError
-from raytrain.folders import drafting, kind_of, read_manifest, write_manifest
-from raytrain.storage import Place
+from raytrain.io.folders import atomic_output, kind_of, read_manifest, write_manifest
+from raytrain.io.paths import StoragePath
 from tests import breaking
 from tests.breaking import (
     RAYTRAIN,
@@ -67,7 +68,7 @@ def killed(remains, tmp_path):
 
 def test_a_killed_command_resumes(model, data, killed, undisturbed, capsys):
     with pytest.raises(RaytrainError, match="is not finished"):
-        read_manifest(Place.of(killed), "run")
+        read_manifest(StoragePath.of(killed), "run")
     expected = resuming(killed)
     train(model, data, killed)
     assert expected in capsys.readouterr().err
@@ -174,7 +175,7 @@ def out(request, tmp_path):
     return (
         request.getfixturevalue("bucket") / tmp_path.name
         if request.param == "s3"
-        else Place.of(tmp_path)
+        else StoragePath.of(tmp_path)
     ) / "run"
 
 
@@ -188,10 +189,10 @@ def names(folder):
 
 
 def test_one_writer_at_a_time(out):
-    with drafting(out, "run", overwrite=False, job="a") as draft:
+    with atomic_output(out, "run", overwrite=False, job="a") as draft:
         fill(draft, b"first")
         with pytest.raises(RaytrainError, match="another raytrain command is writing"):
-            drafting(out, "run", overwrite=True, job="a").__enter__()
+            atomic_output(out, "run", overwrite=True, job="a").__enter__()
     assert (out / "weights" / "file").read_bytes() == b"first"
     assert names(out.parent) == ["run/manifest.json", "run/weights/file"]
 
@@ -199,10 +200,10 @@ def test_one_writer_at_a_time(out):
 def test_orphaned_workers_cannot_reach_a_later_attempt(out):
     with (
         pytest.raises(KeyboardInterrupt),
-        drafting(out, "run", overwrite=False, job="a") as abandoned,
+        atomic_output(out, "run", overwrite=False, job="a") as abandoned,
     ):
         raise KeyboardInterrupt
-    with drafting(out, "run", overwrite=True, job="b") as draft:
+    with atomic_output(out, "run", overwrite=True, job="b") as draft:
         fill(draft, b"later")
         fill(abandoned, b"orphan")
         (abandoned.work / "checkpoint").write_bytes(b"orphan")
@@ -211,10 +212,10 @@ def test_orphaned_workers_cannot_reach_a_later_attempt(out):
 
 
 def test_a_strangers_folder_is_left_alone(out):
-    notes = Place(f"{out}.partial") / "work-notes"
+    notes = StoragePath(f"{out}.partial") / "work-notes"
     notes.write_bytes(b"mine")
     with pytest.raises(RaytrainError, match="in the way"):
-        drafting(out, "run", overwrite=True).__enter__()
+        atomic_output(out, "run", overwrite=True).__enter__()
     assert notes.read_bytes() == b"mine"
 
 
@@ -222,11 +223,11 @@ def test_a_stalled_writer_loses_its_lease_and_publishes_nothing(bucket, monkeypa
     out = bucket / "stalled"
     with monkeypatch.context() as patch:
         patch.setattr(locks, "RENEWAL_SECONDS", 10_000)
-        stalled = drafting(out, "run", overwrite=True, job="a")
+        stalled = atomic_output(out, "run", overwrite=True, job="a")
         draft = stalled.__enter__()
         (draft.work / "checkpoint").write_bytes(b"")
     monkeypatch.setattr(locks, "LEASE_SECONDS", 1)
-    with drafting(out, "run", overwrite=False, job="a") as successor:
+    with atomic_output(out, "run", overwrite=False, job="a") as successor:
         assert names(successor.work) == ["checkpoint"]
         fill(successor, b"successor")
     fill(draft, b"stalled")
@@ -243,17 +244,17 @@ def test_a_publication_that_was_cut_off_is_neither_read_nor_in_the_way(bucket, m
         raise OSError("the connection was lost")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Place, "copy_to", cut_off)
+        patch.setattr(StoragePath, "copy_to", cut_off)
         with (
             pytest.raises(RaytrainError, match="connection was lost"),
-            drafting(out, "run", overwrite=False) as draft,
+            atomic_output(out, "run", overwrite=False) as draft,
         ):
             fill(draft, b"cut off")
     with pytest.raises(RaytrainError, match="is not finished"):
         read_manifest(out, "run")
-    with pytest.raises(KeyboardInterrupt), drafting(out, "run", overwrite=False):
+    with pytest.raises(KeyboardInterrupt), atomic_output(out, "run", overwrite=False):
         raise KeyboardInterrupt
-    with drafting(out, "run", overwrite=False) as draft:
+    with atomic_output(out, "run", overwrite=False) as draft:
         fill(draft, b"whole")
     assert kind_of(out) == "run"
     assert names(out.parent) == ["run/manifest.json", "run/weights/file"]
@@ -261,4 +262,4 @@ def test_a_publication_that_was_cut_off_is_neither_read_nor_in_the_way(bucket, m
 
 def test_a_missing_bucket_is_one_message(bucket):
     with pytest.raises(RaytrainError, match="cannot make s3://absent/run"):
-        drafting(Place.of("s3://absent/run"), "run", overwrite=False).__enter__()
+        atomic_output(StoragePath.of("s3://absent/run"), "run", overwrite=False).__enter__()

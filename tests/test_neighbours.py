@@ -3,7 +3,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import pytest
 import torch
 
-from raytrain.training import neighbours
+from raytrain.distributed import shared_memory
 
 
 def on_neighbours(size, folder, work):
@@ -15,7 +15,7 @@ def on_neighbours(size, folder, work):
         return place.result()
 
     def worker(rank):
-        with neighbours.gathered(rank, size, folder, broadcast) as group:
+        with shared_memory.gathered(rank, size, folder, broadcast) as group:
             return work(group)
 
     with ThreadPoolExecutor(size) as pool:
@@ -24,7 +24,7 @@ def on_neighbours(size, folder, work):
 
 @pytest.mark.parametrize("size", [2, 3, 5])
 def test_every_worker_gets_the_sum_of_any_tensor(size, tmp_path, monkeypatch):
-    monkeypatch.setattr(neighbours, "_BOARD_BYTES", 1000)
+    monkeypatch.setattr(shared_memory, "_BOARD_BYTES", 1000)
     torch.manual_seed(0)
     stacks = [
         torch.randint(50, (size, *shape)).to(kind)

@@ -6,7 +6,7 @@ import pytest
 
 import raytrain
 from raytrain import RaytrainError
-from raytrain.serving import commands, ranking
+from raytrain.inference import commands, ranking
 from tests.support import reviews, rows_of
 
 

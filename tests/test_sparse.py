@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raytrain.errors import RaytrainError
-from raytrain.models.factors import Factors
-from raytrain.sparse import Lookup, Sparse
-from raytrain.sparse.matrix import Pattern
-from raytrain.sparse.systems import outer, pack, unpack
+from raytrain.models.common.factors import Factors
+from raytrain.ops import Lookup, Sparse
+from raytrain.ops.sparse import Pattern
+from raytrain.ops.linalg import outer, pack, unpack
 
 sizes, quick = st.integers(0, 9), settings(derandomize=True, max_examples=40, deadline=None)
 

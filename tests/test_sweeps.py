@@ -13,10 +13,10 @@ from tensorboardX.proto.event_pb2 import Event
 import raytrain
 from raytrain import RaytrainError, synthetic
 from raytrain.models import MODELS
-from raytrain.storage import Place
-from raytrain.sweeps.ledger import Ledger, Record
-from raytrain.sweeps.points import count_trials, trials
-from raytrain.sweeps.spec import BUILT_IN, read_spec
+from raytrain.io.paths import StoragePath
+from raytrain.tuning.ledger import Ledger, Record
+from raytrain.tuning.points import count_trials, trials
+from raytrain.tuning.spec import BUILT_IN, read_spec
 from tests.support import WORLD
 
 
@@ -76,7 +76,7 @@ def test_optuna_learns_and_a_resumed_search_repeats_nothing(tmp_path):
     )
     seen = []
     for stop in (31, None):
-        ledger = Ledger(Place.of(tmp_path))
+        ledger = Ledger(StoragePath.of(tmp_path))
         for config in trials(spec, [""], ledger):
             seen.append(config["settings"]["penalty"])
             del config["save"]
@@ -88,7 +88,7 @@ def test_optuna_learns_and_a_resumed_search_repeats_nothing(tmp_path):
 
 
 def test_models_may_share_the_name_of_a_setting(tmp_path):
-    ledger = Ledger(Place.of(tmp_path))
+    ledger = Ledger(StoragePath.of(tmp_path))
     for model, pull in (("aae-rs", "sum"), ("rb-jtf", 10.0)):
         ledger.add(Record(model, model, model, "", 0, 0, {"pull": pull}, "finished", curve=[1.0]))
     assert ledger.table()["pull"].to_pylist() == ["sum", "10.0"]
@@ -121,7 +121,7 @@ def test_a_killed_sweep_resumes_without_repeating_trials(films, command, tmp_pat
     first.wait()
     before = {
         record.trial: record.seconds
-        for record in Ledger(Place.of(next(done.glob("work*/trials")))).values()
+        for record in Ledger(StoragePath.of(next(done.glob("work*/trials")))).values()
     }
     assert f"{len(before)} are done already" in command(*line).stderr
     after = pd.read_parquet(tmp_path / "sweep" / "trials.parquet").set_index("trial")

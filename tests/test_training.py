@@ -8,7 +8,7 @@ import pytest
 import raytrain
 from raytrain import DivergedError, RaytrainError
 from raytrain.training.memory import Need
-from raytrain.training.resources import Node, Plan, plan
+from raytrain.distributed.resources import Node, Plan, plan
 from tests.support import reviews, rows_of
 
 
@@ -166,7 +166,7 @@ def test_ray_train_s_workers_predict_the_same_and_drop_no_row(
     model, workers, alone, both, ray_cluster, tmp_path, monkeypatch
 ):
     if workers == 3:  # These sum with gloo, as on several machines.
-        monkeypatch.setattr("raytrain.training.neighbours.SHARED_MEMORY", tmp_path / "absent")
+        monkeypatch.setattr("raytrain.distributed.shared_memory.SHARED_MEMORY", tmp_path / "absent")
     done = raytrain.train(model, both, tmp_path / "run", workers=workers)
     pairs, fitted = rows_of(both, "test"), raytrain.load(done)
     assert done.workers == workers

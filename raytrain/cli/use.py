@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import raytrain
 from raytrain.cli import options as o
-from raytrain.printing import table
+from raytrain.io.printing import table
 
 Reviews = Annotated[
     str | None, Option(metavar="FILE", help="Ratings or reviews by users who were not in training.")

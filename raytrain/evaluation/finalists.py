@@ -7,9 +7,9 @@ import numpy as np
 from raytrain.evaluation import intervals
 from raytrain.evaluation.intervals import Estimate, Floats
 from raytrain.evaluation.scores import Scores
-from raytrain.fitted import load
-from raytrain.folders import read_manifest
-from raytrain.storage import Place
+from raytrain.inference.run import load
+from raytrain.io.folders import read_manifest
+from raytrain.io.paths import StoragePath
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Finalist:
     against_first: Estimate | None  # The sweep's first model, on the same data.
 
 
-def finalists(sweep: Place) -> list[Finalist]:
+def finalists(sweep: StoragePath) -> list[Finalist]:
     """None unless the sweep had `keep: finalists`."""
     found, firsts = [], dict[str, Floats]()
     for winner in read_manifest(sweep, "sweep")["winners"]:

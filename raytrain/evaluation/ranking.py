@@ -9,8 +9,8 @@ from raytrain.errors import argument
 from raytrain.evaluation import intervals
 from raytrain.evaluation.intervals import Estimate
 from raytrain.evaluation.scores import Scores
-from raytrain.fitted import Fitted
-from raytrain.serving.ranking import Ranker
+from raytrain.inference.run import Fitted
+from raytrain.inference.ranking import Ranker
 
 LIKED = 0.7  # Of the way up the scale: 4 of 5 stars, 7 of 10.
 _PAIRS = 10_000_000  # Past this, a sample of the users is ranked.

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from raytrain.errors import RaytrainError, argument
 from raytrain.evaluation.intervals import Floats, Labels
-from raytrain.fitted import Fitted
+from raytrain.inference.run import Fitted
 from raytrain.models.base import predict
-from raytrain.models.bias import Bias, BiasConfig
+from raytrain.models.baselines.bias import Bias, BiasConfig
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from raytrain.evaluation import intervals
 from raytrain.evaluation.intervals import Estimate
 from raytrain.evaluation.ranking import NoRanking, Ranking, rank
 from raytrain.evaluation.scores import Scores
-from raytrain.fitted import load
-from raytrain.printing import table
-from raytrain.storage import PlaceLike
+from raytrain.inference.run import load
+from raytrain.io.printing import table
+from raytrain.io.paths import PathLike
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def _ranking_text(model: str, ranking: Ranking) -> str:
     )
 
 
-def evaluate(run: PlaceLike, *, top: int = 10, ranking_users: int | None = None) -> Evaluation:
+def evaluate(run: PathLike, *, top: int = 10, ranking_users: int | None = None) -> Evaluation:
     """Score a run on its test rows.
 
     `ranking_users` caps the users whose lists are judged; 0 skips the ranking.

@@ -9,9 +9,9 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from raytrain.models.group import Group
-from raytrain.models.shard import TARGET, Shard
-from raytrain.settings import Settings
+from raytrain.distributed.group import ProcessGroup
+from raytrain.data.shard import TARGET, Shard
+from raytrain.config import Settings
 
 Tensors = dict[str, Tensor]
 
@@ -99,7 +99,7 @@ class Setup:
 
     train: Shard
     valid: Shard
-    group: Group
+    group: ProcessGroup
     seed: int
 
 
@@ -192,7 +192,7 @@ def dot(users: Tensor, items: Tensor) -> Tensor:
     return users[:, 0] @ items[0].T
 
 
-def moments(shard: Shard, group: Group) -> tuple[Tensor, Tensor]:
+def moments(shard: Shard, group: ProcessGroup) -> tuple[Tensor, Tensor]:
     """Each domain's mean rating, and the standard deviation of all ratings about those means.
 
     A domain without reviews gets the mean of all, and with no reviews at all (as in a fold of tiny

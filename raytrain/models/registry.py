@@ -7,7 +7,7 @@ from typing import Any
 from raytrain.errors import RaytrainError
 from raytrain.models import MODELS
 from raytrain.models.base import Model, ModelConfig
-from raytrain.settings import plain, suggestion
+from raytrain.config import plain, suggestion
 
 
 def model_class(name: str) -> type[Model[Any]]:

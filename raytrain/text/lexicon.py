@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raytrain.errors import RaytrainError
-from raytrain.settings import suggestion
-from raytrain.storage import Place, PlaceLike
+from raytrain.config import suggestion
+from raytrain.io.paths import StoragePath, PathLike
 from raytrain.text.corpus import Corpus
 from raytrain.text.mentions import (
     Mentions,
@@ -41,13 +41,13 @@ class Lexicon:
     aspects: pa.Table
 
     @classmethod
-    def load(cls, place: PlaceLike) -> "Lexicon":
+    def load(cls, place: PathLike) -> "Lexicon":
         """Read the `lexicon` folder of a DATA or a RUN."""
-        folder = Place.of(place)
+        folder = StoragePath.of(place)
         tables = {name: (folder / f"{name}.parquet").read_parquet() for name in _TABLES}
         return cls(**tables)
 
-    def save(self, place: Place) -> None:
+    def save(self, place: StoragePath) -> None:
         """Write each of the three tables to a Parquet file in the folder `place`."""
         for name in _TABLES:
             (place / f"{name}.parquet").write_parquet(getattr(self, name))

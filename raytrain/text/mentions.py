@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raytrain.keys import mix
+from raytrain.data.keys import mix
 from raytrain.text.ragged import Array, offsets_of, row_means, rows_at, run_offsets
 from raytrain.text.tokens import Tokens
 

@@ -1,10 +1,10 @@
 """The simple models that every RUN carries, so that its error is never quoted alone."""
 
 from raytrain.models.base import Weights
-from raytrain.models.bias import Bias, BiasConfig
-from raytrain.models.group import Group
-from raytrain.models.shard import Shard
-from raytrain.training.loop import Fit
+from raytrain.models.baselines.bias import Bias, BiasConfig
+from raytrain.distributed.group import ProcessGroup
+from raytrain.data.shard import Shard
+from raytrain.training.trainer import Fit
 
 BASELINES = {
     "biases": BiasConfig(),
@@ -12,7 +12,7 @@ BASELINES = {
 }
 
 
-def fit_baselines(shard: Shard, group: Group) -> Weights:
+def fit_baselines(shard: Shard, group: ProcessGroup) -> Weights:
     """Fit each baseline to the training and validation rows at once: none needs rows held out."""
     weights = Weights()
     for name, config in BASELINES.items():

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 from raytrain.errors import RaytrainError
-from raytrain.folders import fingerprint
-from raytrain.storage import Place
-from raytrain.training.loop import Progress
+from raytrain.io.folders import fingerprint
+from raytrain.io.paths import StoragePath
+from raytrain.training.trainer import Progress
 from raytrain.training.worker import Worker
-from raytrain.weights_store import read_weights
+from raytrain.io.weights import read_weights
 
 _INDEX = "index.json"
 _SHORTEST_INTERVAL = 5.0  # Seconds.
@@ -18,7 +18,7 @@ _WORK_PER_SAVE = 20  # Train this many times as long as the last checkpoint took
 
 
 class Checkpoints:
-    def __init__(self, folder: Place, worker: Worker, interval: float | None) -> None:
+    def __init__(self, folder: StoragePath, worker: Worker, interval: float | None) -> None:
         self.folder, self.worker, self.interval = folder, worker, interval
         self.due = time.monotonic() + (_SHORTEST_INTERVAL if interval is None else interval)
 
@@ -66,7 +66,7 @@ class Checkpoints:
             worker.together(f"remove {place}", place.remove if worker.leads else lambda: None)
         return Progress()
 
-    def _place(self, epoch: int) -> Place:
+    def _place(self, epoch: int) -> StoragePath:
         return self.folder / f"epoch-{epoch:07}"
 
     def _epochs(self) -> list[int]:
@@ -76,7 +76,7 @@ class Checkpoints:
             if (found := re.fullmatch(r"epoch-(\d+)", place.name))
         ]
 
-    def _read(self, place: Place) -> Progress | None:
+    def _read(self, place: StoragePath) -> Progress | None:
         """An outage raises: it must not be taken for damage, or good checkpoints would be passed over."""
         try:
             stored = (place / _INDEX).read_json()

@@ -9,20 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from raytrain.boards import write_curves
-from raytrain.data import Data
+from raytrain.io.tensorboard import write_curves
+from raytrain.data.dataset import Data
 from raytrain.errors import RaytrainError
-from raytrain.folders import Draft, bucket_name, fingerprint, write_manifest
+from raytrain.io.folders import Draft, bucket_name, fingerprint, write_manifest
 from raytrain.models.base import ModelConfig, Weights
-from raytrain.models.group import Group
+from raytrain.distributed.group import ProcessGroup
 from raytrain.models.registry import model_class
-from raytrain.models.shard import Shard
-from raytrain.storage import Place
+from raytrain.data.shard import Shard
+from raytrain.io.paths import StoragePath
 from raytrain.training.baselines import fit_baselines
 from raytrain.training.checkpoints import Checkpoints
-from raytrain.training.loop import Epoch, Fit
+from raytrain.training.trainer import Epoch, Fit
 from raytrain.training.memory import USABLE_GPU, Need
-from raytrain.training.resources import Node, this_machine
+from raytrain.distributed.resources import Node, this_machine
 from raytrain.training.worker import Worker
 
 Listener = Callable[
@@ -109,7 +109,7 @@ class Job:
         return Fit(model_class(self.model), self.config, shard, worker.group, self.seed, stream_to)
 
     def epochs(
-        self, fit: Fit, worker: Worker, folder: Place, tell: Callable[[str], None]
+        self, fit: Fit, worker: Worker, folder: StoragePath, tell: Callable[[str], None]
     ) -> Iterator[Epoch]:
         """`fit.epochs`, from the last checkpoint in `folder`, and with new ones."""
         checkpoints = Checkpoints(folder, worker, self.checkpoint_seconds)
@@ -118,7 +118,7 @@ class Job:
             checkpoints.save_if_due(fit.progress)
             yield epoch
 
-    def run(self, draft: Draft, group: Group, device: torch.device, listen: Listener) -> None:
+    def run(self, draft: Draft, group: ProcessGroup, device: torch.device, listen: Listener) -> None:
         started, worker = time.perf_counter(), Worker(self.data, group, device)
         fit = self.fit(self.load(worker), worker)
         if fit.stream_to:
@@ -129,7 +129,7 @@ class Job:
             listen(epoch)
         self.save(fit, worker, draft.result, started)
 
-    def save(self, fit: Fit, worker: Worker, run: Place, started: float) -> None:
+    def save(self, fit: Fit, worker: Worker, run: StoragePath, started: float) -> None:
         shard, group, device = fit.shard, worker.group, worker.device
         weights = fit.finish().under("model") | fit_baselines(shard, group) | _counts(shard, group)
         checksums = worker.write(run / "weights", weights)
@@ -147,7 +147,7 @@ class Job:
             lambda: self._write_rest(run, fit.progress.history, facts) if worker.leads else None,
         )
 
-    def _write_buckets(self, run: Place, worker: Worker, shard: Shard) -> None:
+    def _write_buckets(self, run: StoragePath, worker: Worker, shard: Shard) -> None:
         """Each user's id and items, and the test rows, which `evaluate` is the first to look at."""
         users, start = shard.users_table(), 0
         for bucket, count in worker.users.items():
@@ -166,7 +166,7 @@ class Job:
                 reviews.filter(pc.field("split") == "test").drop_columns("split")
             )
 
-    def _write_rest(self, run: Place, history: list[Epoch], facts: dict[str, Any]) -> None:
+    def _write_rest(self, run: StoragePath, history: list[Epoch], facts: dict[str, Any]) -> None:
         data = self.data
         (run / "items.parquet").write_parquet(data.items())
         (data.place / "lexicon").copy_to(run / "lexicon")
@@ -182,7 +182,7 @@ class Job:
         )
 
 
-def _counts(shard: Shard, group: Group) -> Weights:
+def _counts(shard: Shard, group: ProcessGroup) -> Weights:
     return Weights(
         shard.user_counts(), {"item_reviews": group.sum(shard.by_item.counts.clone())}
     ).under("counts")

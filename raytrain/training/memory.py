@@ -6,9 +6,9 @@ from typing import Any
 
 from raytrain.errors import RaytrainError
 from raytrain.models.base import Footprint, ModelConfig
-from raytrain.models.bias import Bias, BiasConfig
+from raytrain.models.baselines.bias import Bias, BiasConfig
 from raytrain.models.registry import model_class
-from raytrain.training.resources import Node
+from raytrain.distributed.resources import Node
 
 _PROCESS = 0.45e9  # Python, torch and Arrow.
 USABLE_GPU = 0.9  # The rest is for the allocator's gaps and for blocks of work in passing.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from raytrain import progress
-from raytrain.polling import every
-from raytrain.storage import Place
+from raytrain.io import progress
+from raytrain.io.polling import every
+from raytrain.io.paths import StoragePath
 from raytrain.training.job import Listener
 
 _PERIOD = 0.5  # Seconds.
@@ -37,7 +37,7 @@ def display(title: str, epochs: int) -> Iterator[Listener]:
 class Sender:
     """Leaves the latest news in a file, which every node can reach. News that is lost does no harm."""
 
-    def __init__(self, file: Place) -> None:
+    def __init__(self, file: StoragePath) -> None:
         self.file, self.sent = file, 0.0
         self.news: dict[str, Any] = {"messages": [], "epoch": None}
 
@@ -54,7 +54,7 @@ class Sender:
 
 
 @contextmanager
-def receiving(file: Place, listen: Listener) -> Iterator[None]:
+def receiving(file: StoragePath, listen: Listener) -> Iterator[None]:
     heard = set()
 
     def poll() -> None:

@@ -7,15 +7,17 @@ from typing import Any
 
 import torch
 
-from raytrain import cluster, progress
-from raytrain.data import Data
-from raytrain.folders import Draft, drafting, protect, read_manifest
-from raytrain.models.group import Group
+from raytrain.distributed import cluster
+from raytrain.io import progress
+from raytrain.data.dataset import Data
+from raytrain.io.folders import Draft, atomic_output, protect, read_manifest
+from raytrain.distributed.group import ProcessGroup
 from raytrain.models.registry import configure, model_class
-from raytrain.models.shard import WORDS
-from raytrain.settings import read_yaml
-from raytrain.storage import Place, PlaceLike
-from raytrain.training import relay, resources
+from raytrain.data.shard import WORDS
+from raytrain.config import read_yaml
+from raytrain.io.paths import StoragePath, PathLike
+from raytrain.distributed import resources
+from raytrain.training import relay
 from raytrain.training.job import Job, Listener, require_trainable
 
 
@@ -43,11 +45,11 @@ class Trained:
 
 def train(
     model: str,
-    data: PlaceLike,
-    out: PlaceLike,
+    data: PathLike,
+    out: PathLike,
     *,
     preset: str | None = None,
-    config: PlaceLike | Mapping[str, Any] | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     workers: int = 1,
     gpus_per_worker: float | None = None,
@@ -66,7 +68,7 @@ def train(
     given = (
         dict(config or {})
         if config is None or isinstance(config, Mapping)
-        else read_yaml(Place.of(config))
+        else read_yaml(StoragePath.of(config))
     )
     chosen = configure(model, preset, given | dict(settings or {}))
     job = Job(
@@ -78,7 +80,7 @@ def train(
         checkpoint_seconds,
     )
     require_trainable(model, job.data, workers)
-    run, on_cluster = Place.of(out), cluster.named(address)
+    run, on_cluster = StoragePath.of(out), cluster.named(address)
     protect(run, data, config)
     with ExitStack() as stack:
         nodes = resources.survey(stack, address, job.data.place, run)
@@ -87,7 +89,7 @@ def train(
             job = replace(job, gpu_share=plan.gpus)
         else:
             job.need.require(workers, nodes)
-        draft = stack.enter_context(drafting(run, "run", overwrite=overwrite, job=job.fingerprint))
+        draft = stack.enter_context(atomic_output(run, "run", overwrite=overwrite, job=job.fingerprint))
         progress.say(
             f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)"
         )
@@ -102,7 +104,7 @@ def train(
                 resources.use_threads(
                     cpus_per_worker or torch.get_num_threads(), job.data.total("reviews")
                 )
-                job.run(draft, Group(), torch.device("cuda" if plan.gpus else "cpu"), listen)
+                job.run(draft, ProcessGroup(), torch.device("cuda" if plan.gpus else "cpu"), listen)
     manifest = read_manifest(run, "run")
     return Trained(
         str(run), **{key: manifest[key] for key in Trained.__annotations__ if key != "run"}
@@ -110,11 +112,11 @@ def train(
 
 
 def run_on_ray(job: Job, draft: Draft, plan: resources.Plan, listen: Listener) -> None:
-    from raytrain.training.on_ray import run_on_workers
+    from raytrain.training.ray_train import run_on_workers
 
     news = draft.scratch / "progress.json"
 
-    def work(group: Group, device: torch.device) -> None:
+    def work(group: ProcessGroup, device: torch.device) -> None:
         job.run(draft, group, device, relay.Sender(news) if group.rank == 0 else lambda event: None)
 
     with relay.receiving(news, listen):

@@ -8,18 +8,18 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from raytrain.data import Data
+from raytrain.data.dataset import Data
 from raytrain.errors import RaytrainError
 from raytrain.models.base import Weights
-from raytrain.models.group import Group
-from raytrain.storage import Place, StorageError
-from raytrain.weights_store import SHARED, bucket_file, write_weights
+from raytrain.distributed.group import ProcessGroup
+from raytrain.io.paths import StoragePath, StorageError
+from raytrain.io.weights import SHARED, bucket_file, write_weights
 
 T = TypeVar("T")
 _MESSAGE_BYTES = 500
 
 
-class Connected(Group):
+class Connected(ProcessGroup):
     """The workers of torch.distributed's default group: gloo on CPUs, NCCL on GPUs."""
 
     def __init__(self, device: torch.device, local_size: int = 1) -> None:
@@ -35,7 +35,7 @@ class Connected(Group):
 @dataclass(frozen=True)
 class Worker:
     data: Data
-    group: Group
+    group: ProcessGroup
     device: torch.device
 
     @property
@@ -67,7 +67,7 @@ class Worker:
                 raise StorageError(message.tobytes().rstrip(b"\0").decode(errors="ignore"))
         return result
 
-    def write(self, folder: Place, weights: Weights) -> dict[str, int]:
+    def write(self, folder: StoragePath, weights: Weights) -> dict[str, int]:
         """Store every worker's weights. Returns the checksums of all the files."""
         own = self.together(
             f"write {folder}", lambda: write_weights(folder, weights, self.users, shared=self.leads)

@@ -11,7 +11,7 @@ import pytest
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
 from raytrain import synthetic
-from raytrain.folders import kind_of
+from raytrain.io.folders import kind_of
 from tests import breaking
 from tests.cluster.hosts import finish
 

@@ -13,15 +13,15 @@ import yaml
 
 import raytrain
 from raytrain import synthetic
-from raytrain.data import Data
-from raytrain.storage import Place
+from raytrain.data.dataset import Data
+from raytrain.io.paths import StoragePath
 from tests import breaking
 from tests.breaking import MODELS, assert_same_model, resuming, train_arguments, wait_until
 from tests.cluster import hosts
 from tests.cluster.hosts import ADDRESSES, S3_VARIABLES, finish
 
 ROOT = Path(__file__).parents[2]
-BUCKET = Place("s3://bucket")
+BUCKET = StoragePath("s3://bucket")
 DATA = BUCKET / "data"
 RAY = str(Path(sys.executable).with_name("ray"))
 
@@ -124,7 +124,7 @@ def test_the_dashboard_is_not_on_the_network(site):
 def test_prepare_gives_what_one_machine_gives(data, dumps, tmp_path):
     raytrain.prepare(dumps[0], tmp_path / "data", auxiliary=dumps[1], **breaking.PREPARATION)
     assert Data.open(data).identity == Data.open(tmp_path / "data").identity
-    assert not Place(f"{data}.partial").files()
+    assert not StoragePath(f"{data}.partial").files()
 
 
 def test_a_wrong_token_is_one_message(site, data):

@@ -4,7 +4,7 @@ import torch
 import raytrain
 from benchmarks.dense_aae import DenseAaeRs
 from raytrain.models.aae_rs import network
-from raytrain.models.batches import Sample
+from raytrain.models.common.batches import Sample
 from tests.support import model_of, reviews
 
 # Large enough for every loss to show in every gradient.

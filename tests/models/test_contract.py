@@ -10,11 +10,11 @@ import torch
 
 import raytrain
 from raytrain import RaytrainError, synthetic
-from raytrain.data import Data
+from raytrain.data.dataset import Data
 from raytrain.models import MODELS
-from raytrain.models.group import Group
+from raytrain.distributed.group import ProcessGroup
 from raytrain.models.registry import configure, model_class
-from raytrain.training.loop import Fit
+from raytrain.training.trainer import Fit
 from tests.support import fitted_scores, on_threads, reviews, rows_of, shard_of
 
 PRESETS = [(name, preset) for name in MODELS for preset in (None, *model_class(name).presets)]
@@ -60,7 +60,7 @@ def test_a_moved_run_predicts_without_its_data_what_was_fitted(name, data, tmp_p
     (tmp_path / "run").rename(tmp_path / "moved")
     items, expected = (
         pd.read_parquet(f"{data}/items.parquet"),
-        fitted_scores(name, data, Group(), **SHORT),
+        fitted_scores(name, data, ProcessGroup(), **SHORT),
     )
     pairs = rows_of(data, "test").merge(items[items.domain == 0].reset_index(), on="item")
     pairs = pairs[pairs.user.isin(expected.index)]
@@ -116,7 +116,7 @@ def test_any_number_of_workers_fits_the_same_model(name, preset, both):
     settings = {"epochs": 4, "final_epochs": 1} | (
         {"side_rows": 500} if (name, preset) == ("aae-rs", None) else {}
     )
-    alone = fitted_scores(name, both, Group(), preset, **settings)
+    alone = fitted_scores(name, both, ProcessGroup(), preset, **settings)
     for size in (2, 3):
         together = pd.concat(
             on_threads(size, lambda group: fitted_scores(name, both, group, preset, **settings))
@@ -129,7 +129,7 @@ def test_any_number_of_workers_fits_the_same_model(name, preset, both):
 def test_state_is_all_that_a_fit_needs_to_go_on(name, preset, both):
     def fit(epochs):
         config = configure(name, preset, {"epochs": epochs, "patience": None})
-        return Fit(model_class(name), config, shard_of(both), Group(), seed=0)
+        return Fit(model_class(name), config, shard_of(both), ProcessGroup(), seed=0)
 
     whole, start, rest = fit(4), fit(2), fit(4)
     list(whole.epochs()), list(start.epochs())

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import raytrain
-from raytrain.models import profiles
-from raytrain.models.group import Group
-from raytrain.models.leaveout import fit_biases
+from raytrain.models.common import profiles
+from raytrain.distributed.group import ProcessGroup
+from raytrain.models.common.leaveout import fit_biases
 from raytrain.models.rb_jtf.calibration import fit_calibration
 from tests.support import model_of, shard_of
 
@@ -31,7 +31,7 @@ def ridge(shard, ratings, user_penalty, item_penalty, without=None):
 
 def test_left_out_biases_are_those_of_a_fit_without_the_review(films):
     shard = shard_of(films)
-    biases = fit_biases(shard, Group())
+    biases = fit_biases(shard, ProcessGroup())
     ratings, penalties = (
         biases.standardised(shard),
         (biases.noise / biases.user_prior, biases.noise / biases.item_prior),
@@ -56,7 +56,7 @@ def test_the_bias_model_is_ridge_regression(films):
 
 def test_a_review_s_own_rating_is_not_in_its_profiles(films):
     def without_first(shard):
-        summary = profiles.Profiles.of(shard, Group())
+        summary = profiles.Profiles.of(shard, ProcessGroup())
         sides = (summary.users, shard.user[:1]), (summary.items, shard.item[:1])
         return torch.cat([side.describe(side.sums[row] - side.terms[:1]) for side, row in sides], 1)
 
@@ -79,14 +79,14 @@ def test_variances_and_the_transfer_between_domains_are_recovered(tmp_path):
     rng = np.random.default_rng(0)
     auxiliary = rng.normal(0, 0.6, 3000)
     target = planted(rng, 0.5 * auxiliary + rng.normal(0, 0.52, 3000), "t", 6)
-    alone = fit_biases(shard_of(raytrain.prepare(target, tmp_path / "one")), Group())
+    alone = fit_biases(shard_of(raytrain.prepare(target, tmp_path / "one")), ProcessGroup())
     deviations = [
         float(v.sqrt() * alone.spread) for v in (alone.noise, alone.user_prior, alone.item_prior)
     ]
     assert deviations == pytest.approx([0.7, 0.6, 0.5], rel=0.1)
     books = planted(rng, auxiliary, "a", 12)
     both = shard_of(raytrain.prepare(target, tmp_path / "two", auxiliary=books))
-    assert fit_calibration(both, Group())["transfer"].tolist() == pytest.approx(
+    assert fit_calibration(both, ProcessGroup())["transfer"].tolist() == pytest.approx(
         (0, 0.55, 0), abs=0.1
     )
 

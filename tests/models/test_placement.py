@@ -9,15 +9,16 @@ import torch
 
 import raytrain
 from raytrain import synthetic
-from raytrain.data import Data
+from raytrain.data.dataset import Data
 from raytrain.models import MODELS
-from raytrain.models.group import Group
+from raytrain.distributed.group import ProcessGroup
 from raytrain.models.registry import configure, model_class
-from raytrain.sparse import Sparse, matrix
+from raytrain.ops import sparse
+from raytrain.ops import Sparse
 from raytrain.training import memory
 from raytrain.training.job import Job
-from raytrain.training.loop import Fit
-from raytrain.training.resources import Node
+from raytrain.training.trainer import Fit
+from raytrain.distributed.resources import Node
 from raytrain.training.worker import Worker
 from tests.pretend_gpu import CUDA, pretend_gpu
 from tests.support import STREAMING, fitted_scores, reviews, rows_of, shard_of
@@ -36,9 +37,9 @@ def settings_of(name):
 )
 def test_no_operation_mixes_devices(name, preset, both):
     with pretend_gpu():
-        pretended = fitted_scores(name, both, Group(), preset, "cuda", **settings_of(name))
+        pretended = fitted_scores(name, both, ProcessGroup(), preset, "cuda", **settings_of(name))
     assert (
-        pretended - fitted_scores(name, both, Group(), preset, **settings_of(name))
+        pretended - fitted_scores(name, both, ProcessGroup(), preset, **settings_of(name))
     ).abs().to_numpy().max() < 1e-3
 
 
@@ -53,12 +54,12 @@ def test_the_pretend_gpu_notices_a_mistake_a_wait_and_memory():
 @pytest.mark.parametrize("home", ["cuda", "cpu"])
 def test_a_step_of_aae_rs_never_waits_for_the_gpu(home, both, monkeypatch):
     monkeypatch.setattr(
-        matrix, "_PIECE", 100
+        sparse, "_PIECE", 100
     )  # As with a real vocabulary, which is wider than a piece.
     with pretend_gpu() as card:
         config, shard = configure("aae-rs", None, {"side_rows": 90}), shard_of(both, device=home)
         model = Fit(
-            model_class("aae-rs"), config, shard, Group(), 0, CUDA if home == "cpu" else None
+            model_class("aae-rs"), config, shard, ProcessGroup(), 0, CUDA if home == "cpu" else None
         ).build(hold_out=True)
         model.epoch(1)
         step = model.inputs.steps[0]
@@ -70,7 +71,7 @@ def test_a_step_of_aae_rs_never_waits_for_the_gpu(home, both, monkeypatch):
 
 @pytest.mark.parametrize("entries", [1, 7, 1000])
 def test_a_streamed_product_is_the_dense_one(entries, monkeypatch):
-    monkeypatch.setattr(matrix, "STREAMED_ENTRIES", entries)
+    monkeypatch.setattr(sparse, "STREAMED_ENTRIES", entries)
     torch.manual_seed(0)
     full, table = torch.randn(30, 12) * (torch.rand(30, 12) < 0.3), torch.randn(12, 3)
     full[:2] = full[10:13] = full[-2:] = 0
@@ -83,11 +84,11 @@ def test_a_streamed_product_is_the_dense_one(entries, monkeypatch):
 
 @pytest.mark.parametrize(("name", "preset"), STREAMING)
 def test_streaming_fits_the_same_model(name, preset, both, monkeypatch):
-    monkeypatch.setattr(matrix, "STREAMED_ENTRIES", 5000)
+    monkeypatch.setattr(sparse, "STREAMED_ENTRIES", 5000)
     with pretend_gpu():
-        streamed = fitted_scores(name, both, Group(), preset, stream_to=CUDA, **settings_of(name))
+        streamed = fitted_scores(name, both, ProcessGroup(), preset, stream_to=CUDA, **settings_of(name))
     assert (
-        streamed - fitted_scores(name, both, Group(), preset, **settings_of(name))
+        streamed - fitted_scores(name, both, ProcessGroup(), preset, **settings_of(name))
     ).abs().to_numpy().max() < 1e-3
 
 
@@ -107,10 +108,10 @@ def shapes(tmp_path_factory):
 @pytest.fixture
 def install_card(monkeypatch):
     """Shrinks every block of work along with the data. Gives a function that fits a GPU of so many usable bytes."""
-    monkeypatch.setattr(matrix, "STREAMED_ENTRIES", 5000)
-    monkeypatch.setattr("raytrain.sparse.cube._TABLE", 5000)
-    monkeypatch.setattr("raytrain.sparse.cube.ITEM_BLOCK", 32)
-    monkeypatch.setattr("raytrain.models.factors._GPU_BLOCK", 50_000)
+    monkeypatch.setattr(sparse, "STREAMED_ENTRIES", 5000)
+    monkeypatch.setattr("raytrain.ops.tensor._TABLE", 5000)
+    monkeypatch.setattr("raytrain.ops.tensor.ITEM_BLOCK", 32)
+    monkeypatch.setattr("raytrain.models.common.factors._GPU_BLOCK", 50_000)
     monkeypatch.setattr(memory, "_PROCESS", 0)
 
     def install(size):
@@ -170,7 +171,7 @@ def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(
 def test_streaming_stays_within_its_estimate(name, shape, settings, shapes, install_card):
     job, least = job_of(name, shapes[shape], **settings)
     with pretend_gpu() as card:
-        Fit(model_class(name), job.config, shard_of(shapes[shape]), Group(), 0, CUDA).run()
+        Fit(model_class(name), job.config, shard_of(shapes[shape]), ProcessGroup(), 0, CUDA).run()
     assert least / 2 < card.peak <= least
 
 
@@ -179,7 +180,7 @@ def test_a_worker_counts_only_its_share_of_the_gpu_and_of_the_host(
 ):
     job, _ = job_of("aae-rs", shapes["dense"])
     install_card(job.need.each(1))
-    worker, half = Worker(job.data, Group(), CUDA), replace(job, gpu_share=0.5)
+    worker, half = Worker(job.data, ProcessGroup(), CUDA), replace(job, gpu_share=0.5)
     monkeypatch.setattr(
         "raytrain.training.job.this_machine", lambda: [Node(8, 2, 1.5 * job.need.each(1))]
     )

@@ -9,22 +9,22 @@ import torch
 from tensorly.decomposition import parafac
 
 import raytrain
-from raytrain.models.factors import Factors
-from raytrain.models.group import Group
+from raytrain.models.common.factors import Factors
+from raytrain.distributed.group import ProcessGroup
 from raytrain.models.rb_jtf import conjugate
 from raytrain.models.rb_jtf.joint import Aspects, Joint
 from raytrain.models.rb_jtf.tensors import Observed
-from raytrain.sparse import cube as cubes
-from raytrain.sparse.cube import Cube
-from raytrain.sparse.systems import outer
+from raytrain.ops import tensor as cubes
+from raytrain.ops.tensor import Cube
+from raytrain.ops.linalg import outer
 from tests.support import model_of, reviews, rows_of
 
 
 def dense(term):
     cube, pattern = term.cube, term.values.pattern
     fibre = torch.repeat_interleave(pattern.offsets.diff())
-    tensor = torch.zeros(cube.shape, dtype=torch.float64)
-    tensor[pattern.columns, cube.item.index[fibre], cube.layer.index[fibre]] = (
+    tensor = torch.zeros(tensor.shape, dtype=torch.float64)
+    tensor[pattern.columns, tensor.item.index[fibre], tensor.layer.index[fibre]] = (
         term.values.stored.double()
     )
     return tensor
@@ -113,7 +113,7 @@ def joint_on(tensor, mask, start, penalty):
         users,
         items,
         Aspects(start[2], 0 * start[2], penalty + 0 * start[2], None),
-        Group(),
+        ProcessGroup(),
     )
 
 

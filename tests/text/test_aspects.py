@@ -10,7 +10,7 @@ import pytest
 
 from raytrain import synthetic
 from raytrain.errors import COMMAND_LINE, RaytrainError
-from raytrain.storage import Place
+from raytrain.io.paths import StoragePath
 from raytrain.text import Corpus, Lexicon, tokenize
 from raytrain.text.learning import assemble, study
 from raytrain.text.mining import mine_aspects
@@ -183,7 +183,7 @@ def test_similarity_from_an_embedding_model(monkeypatch):
 
 
 def test_a_saved_lexicon_encodes_alike(planted, tmp_path):
-    planted.save(Place.of(tmp_path))
+    planted.save(StoragePath.of(tmp_path))
     loaded = Lexicon.load(tmp_path)
     reviews = synthetic.reviews(50, domain="books")
     encoded = loaded.encode_reviews(reviews, "auxiliary")

@@ -11,20 +11,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from raytrain.errors import RaytrainError
 from raytrain.evaluation.report import parts, runs, sweeps
-from raytrain.folders import kind_of, spare
-from raytrain.storage import Place, PlaceLike
+from raytrain.io.folders import kind_of, spare
+from raytrain.io.paths import StoragePath, PathLike
 
 
 def report(
-    sources: PlaceLike | Sequence[PlaceLike], out: PlaceLike, *, overwrite: bool = False
+    sources: PathLike | Sequence[PathLike], out: PathLike, *, overwrite: bool = False
 ) -> str:
     """Write a page about runs and sweeps to `out`, and return its path."""
-    page = Place.of(out)
+    page = StoragePath.of(out)
     if not page.name.lower().endswith((".html", ".htm")) or page.is_folder():
         raise RaytrainError(f"{page}: the report must be a file whose name ends in .html")
     spare(page, lambda file: b"<title>raytrain report</title>" in file.read(4096), overwrite)
-    given = [sources] if isinstance(sources, str | os.PathLike | Place) else sources
-    places = list(dict.fromkeys(Place.of(source) for source in given))
+    given = [sources] if isinstance(sources, str | os.PathLike | StoragePath) else sources
+    places = list(dict.fromkeys(StoragePath.of(source) for source in given))
     if not places:
         raise RaytrainError("name at least one run or sweep to report on")
     swept = [place for place in places if kind_of(place) == "sweep"]

@@ -11,8 +11,8 @@ import yaml
 from raytrain.evaluation import intervals
 from raytrain.evaluation.report.parts import Chart, Section, Series, Table
 from raytrain.evaluation.scores import Scores
-from raytrain.fitted import load
-from raytrain.storage import Place
+from raytrain.inference.run import load
+from raytrain.io.paths import StoragePath
 
 PAIRED = "Differences are paired, with 95% intervals that treat users as the independent unit; below zero is better."
 _ACTIVITY = (0, 1, 3, 6, 11, 21, 51, np.inf)
@@ -26,7 +26,7 @@ class _Run:
     scores: Scores
 
 
-def sections(places: list[Place]) -> list[Section]:
+def sections(places: list[StoragePath]) -> list[Section]:
     names, by_data, details = [place.name for place in places], defaultdict(list), []
     for place in places:
         fitted, name = load(place), place.name if names.count(place.name) == 1 else str(place)
@@ -100,7 +100,7 @@ def _comparison(runs: list[_Run]) -> Section:
     )
 
 
-def _details(name: str, place: Place, manifest: dict[str, Any]) -> Section:
+def _details(name: str, place: StoragePath, manifest: dict[str, Any]) -> Section:
     history = (place / "history.parquet").read_parquet().to_pydict()
 
     def curve(key: str) -> Series:

@@ -10,14 +10,14 @@ import yaml
 from raytrain.evaluation.finalists import finalists
 from raytrain.evaluation.report.parts import Chart, Section, Series, Table
 from raytrain.evaluation.report.runs import PAIRED
-from raytrain.folders import read_manifest
-from raytrain.storage import Place
+from raytrain.io.folders import read_manifest
+from raytrain.io.paths import StoragePath
 
 _MOST_ROWS = 5_000
 _MOST_CATEGORIES = 9
 
 
-def section(place: Place) -> Section:
+def section(place: StoragePath) -> Section:
     manifest, best = read_manifest(place, "sweep"), read_manifest(place / "best", "run")
     trials = (place / "trials.parquet").read_parquet().drop_columns("curve").to_pylist()
     for trial in trials:
@@ -45,7 +45,7 @@ def section(place: Place) -> Section:
     )
 
 
-def _finalists(place: Place, manifest: dict[str, Any]) -> tuple[list[Table], list[Chart]]:
+def _finalists(place: StoragePath, manifest: dict[str, Any]) -> tuple[list[Table], list[Chart]]:
     if not (found := finalists(place)):
         return [], []
     rows = [

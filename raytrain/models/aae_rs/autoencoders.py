@@ -10,11 +10,11 @@ from raytrain.models.aae_rs.config import AutoencoderConfig
 from raytrain.models.aae_rs.inputs import Inputs, Step, level, of_new_users
 from raytrain.models.aae_rs.network import Code
 from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, dot
-from raytrain.models.batches import Batch, Sample, batches, shuffled
-from raytrain.models.leaveout import regress
-from raytrain.models.parameters import Parameters, Rule
-from raytrain.models.shard import Shard
-from raytrain.sparse import sent
+from raytrain.models.common.batches import Batch, Sample, batches, shuffled
+from raytrain.models.common.leaveout import regress
+from raytrain.models.common.parameters import Parameters, Rule
+from raytrain.data.shard import Shard
+from raytrain.ops import sent
 
 C = TypeVar("C", bound=AutoencoderConfig)
 _BLOCK = 1 << 16

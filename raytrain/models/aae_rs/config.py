@@ -3,8 +3,8 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from raytrain.models.base import Units
-from raytrain.models.batches import BatchedConfig
-from raytrain.models.parameters import Optimizer
+from raytrain.models.common.batches import BatchedConfig
+from raytrain.models.common.parameters import Optimizer
 
 
 class AutoencoderConfig(BatchedConfig):

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from raytrain.models import profiles
+from raytrain.models.common import profiles
 from raytrain.models.aae_rs.config import AutoencoderConfig
 from raytrain.models.base import Tensors, Weights, moments
-from raytrain.models.batches import Batch
-from raytrain.models.group import Group
-from raytrain.models.leaveout import fit_biases
-from raytrain.models.shard import Shard
-from raytrain.sparse import Sparse, sent
+from raytrain.models.common.batches import Batch
+from raytrain.distributed.group import ProcessGroup
+from raytrain.models.common.leaveout import fit_biases
+from raytrain.data.shard import Shard
+from raytrain.ops import Sparse, sent
 
 _DAMPING = 5.0  # A rating vector is divided by the root of its length plus this.
 
@@ -64,7 +64,7 @@ class Inputs:
     """The rating vectors as sparse matrices, and everything else that doesn't change in training."""
 
     def __init__(
-        self, config: AutoencoderConfig, shard: Shard, group: Group, batches: list[Batch]
+        self, config: AutoencoderConfig, shard: Shard, group: ProcessGroup, batches: list[Batch]
     ) -> None:
         domain = shard.catalogue.item_domain
         counts = {"user": shard.by_user.counts, "item": group.sum(shard.by_item.counts.clone())}

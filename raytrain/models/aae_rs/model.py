@@ -10,10 +10,10 @@ from raytrain.models.aae_rs.autoencoders import Autoencoders
 from raytrain.models.aae_rs.config import PAPER, AaeRsConfig
 from raytrain.models.aae_rs.network import Code
 from raytrain.models.base import Footprint, Setup, Tensors
-from raytrain.models.batches import Batch
-from raytrain.models.parameters import Rule, generator
-from raytrain.models.shard import WORDS
-from raytrain.sparse import sent
+from raytrain.models.common.batches import Batch
+from raytrain.models.common.parameters import Rule, generator
+from raytrain.data.shard import WORDS
+from raytrain.ops import sent
 
 _NOISE_ROWS = 1 << 12
 

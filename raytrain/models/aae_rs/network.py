@@ -8,8 +8,8 @@ from torch.nn.functional import linear, logsigmoid, pad
 
 from raytrain.models.aae_rs.inputs import Reading
 from raytrain.models.base import Tensors
-from raytrain.models.parameters import layer
-from raytrain.sparse import Sparse
+from raytrain.models.common.parameters import layer
+from raytrain.ops import Sparse
 
 Code = Sequence[
     Tensor

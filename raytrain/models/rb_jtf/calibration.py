@@ -7,17 +7,17 @@ ratings are regressed on their auxiliary bias, and what that misses on their own
 import torch
 from torch import Tensor
 
-from raytrain.models import profiles
+from raytrain.models.common import profiles
 from raytrain.models.base import Tensors, Weights
-from raytrain.models.group import Group
-from raytrain.models.leaveout import regress
-from raytrain.models.shard import TARGET, Shard
+from raytrain.distributed.group import ProcessGroup
+from raytrain.models.common.leaveout import regress
+from raytrain.data.shard import TARGET, Shard
 
 USER_BIAS, ITEM_BIAS, ASPECT_BIAS = range(3)  # With `biases`, the first three components.
 _BIAS_PENALTY, _PROFILE_PENALTY = 20.0, 1500.0
 
 
-def fit_calibration(shard: Shard, group: Group) -> Weights:
+def fit_calibration(shard: Shard, group: ProcessGroup) -> Weights:
     summary = profiles.Profiles.of(shard, group)
     users, items, fitted = summary.users, summary.items, summary.fitted
     sums = users.auxiliary_sums(shard)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from raytrain.models.base import Weights
-from raytrain.models.factors import Factors
+from raytrain.models.common.factors import Factors
 from raytrain.models.rb_jtf.joint import Joint
-from raytrain.sparse.systems import outer
+from raytrain.ops.linalg import outer
 
 Point = Sequence[Tensor]  # For users, items and aspects.
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from raytrain.models.base import Weights
-from raytrain.models.factors import Factors
-from raytrain.models.group import Group
+from raytrain.models.common.factors import Factors
+from raytrain.distributed.group import ProcessGroup
 from raytrain.models.rb_jtf.tensors import Observed
-from raytrain.sparse.systems import outer, unpack
+from raytrain.ops.linalg import outer, unpack
 
 
 @dataclass
@@ -64,7 +64,7 @@ def _layer_seconds(observed: Observed, aspects: Tensor) -> Tensor:
 
 class Joint:
     def __init__(
-        self, observed: Observed, users: Factors, items: Factors, aspects: Aspects, group: Group
+        self, observed: Observed, users: Factors, items: Factors, aspects: Aspects, group: ProcessGroup
     ) -> None:
         self.observed, self.users, self.items, self.aspects, self.group = (
             observed,
@@ -97,7 +97,7 @@ class Joint:
         if self.users.bayesian:
             self.noise = (error / self.weight.clamp(min=1e-9)).clamp(min=1e-3).to(self.noise)
             self.users.learn_prior(self.seen_users, self.group)
-            self.items.learn_prior(self.seen_items, Group())
+            self.items.learn_prior(self.seen_items, ProcessGroup())
         return error
 
     def _solve_items(self) -> list[Tensor]:

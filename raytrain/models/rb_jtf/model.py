@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from raytrain.keys import Keys
+from raytrain.data.keys import Keys
 from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, moments
-from raytrain.models.factors import Factors
-from raytrain.models.parameters import generator, scatter
+from raytrain.models.common.factors import Factors
+from raytrain.models.common.parameters import generator, scatter
 from raytrain.models.rb_jtf import calibration
 from raytrain.models.rb_jtf.calibration import ASPECT_BIAS, ITEM_BIAS, USER_BIAS
 from raytrain.models.rb_jtf.config import PAPER, RbJtfConfig
 from raytrain.models.rb_jtf.conjugate import ConjugateGradient
 from raytrain.models.rb_jtf.joint import Aspects, Joint, solve_users
 from raytrain.models.rb_jtf.tensors import Mentions, Observed, aspect_ratings, concern_degrees
-from raytrain.models.shard import ASPECTS, TARGET, Shard
+from raytrain.data.shard import ASPECTS, TARGET, Shard
 
 _PINNED = 1e7
 _TENSOR_SETTINGS = {

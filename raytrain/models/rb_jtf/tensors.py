@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from raytrain.models.rb_jtf.config import RbJtfConfig
-from raytrain.models.shard import TARGET, Shard
-from raytrain.sparse import Lookup, Sparse
-from raytrain.sparse.cube import Cube
+from raytrain.data.shard import TARGET, Shard
+from raytrain.ops import Lookup, Sparse
+from raytrain.ops.tensor import Cube
 
 _HALF_RELIABLE = 2.0  # Mentions behind an estimate that has half the full reliability.
 

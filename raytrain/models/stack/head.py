@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from raytrain.models.base import Tensors
-from raytrain.models.group import Group
-from raytrain.models.parameters import generator
-from raytrain.models.profiles import standardise, standardiser
+from raytrain.distributed.group import ProcessGroup
+from raytrain.models.common.parameters import generator
+from raytrain.models.common.profiles import standardise, standardiser
 from raytrain.models.stack.config import StackConfig
 
 
 def fit_head(
-    config: StackConfig, parts: list[Tensor], gates: Tensor, target: Tensor, group: Group, seed: int
+    config: StackConfig, parts: list[Tensor], gates: Tensor, target: Tensor, group: ProcessGroup, seed: int
 ) -> Tensors:
     """`parts` are the user's, the item's and the pair's inputs. The first two each begin with a bias."""
     inputs = torch.cat(parts, 1)

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from raytrain.models import profiles
+from raytrain.models.common import profiles
 from raytrain.models.aae_rs import AaeRs
 from raytrain.models.aae_rs.config import AaeRsConfig
 from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, predict
-from raytrain.models.leaveout import Belief, regress
-from raytrain.models.shard import ASPECTS, TARGET, WORDS, Shard
+from raytrain.models.common.leaveout import Belief, regress
+from raytrain.data.shard import ASPECTS, TARGET, WORDS, Shard
 from raytrain.models.stack import neighbours, pairs
 from raytrain.models.stack.config import StackConfig
 from raytrain.models.stack.head import apply_head, fit_head

@@ -9,19 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from raytrain.keys import Keys, uniform
+from raytrain.data.keys import Keys, uniform
 from raytrain.models.base import Tensors, Weights, dot
-from raytrain.models.group import Group
-from raytrain.models.parameters import scatter
-from raytrain.models.shard import Shard
-from raytrain.sparse import Lookup, Sparse
+from raytrain.distributed.group import ProcessGroup
+from raytrain.models.common.parameters import scatter
+from raytrain.data.shard import Shard
+from raytrain.ops import Lookup, Sparse
 
 _ROUNDS = 3
 _TEXT_SAMPLE = 200_000
 _TEXT_BLOCK = 1 << 21
 
 
-def leading_directions(matrix: Sparse, keys: Keys, size: int, group: Group, seed: int) -> Tensor:
+def leading_directions(matrix: Sparse, keys: Keys, size: int, group: ProcessGroup, seed: int) -> Tensor:
     """An orthonormal basis close to the top right singular vectors of all workers' rows, by subspace iteration."""
     basis = scatter(keys, size, 1.0, seed, "directions").to(matrix.pattern.columns.device)
     for _ in range(_ROUNDS):
@@ -34,7 +34,7 @@ def leading_directions(matrix: Sparse, keys: Keys, size: int, group: Group, seed
     return basis
 
 
-def fit_text(shard: Shard, size: int, group: Group, seed: int) -> Tensors:
+def fit_text(shard: Shard, size: int, group: ProcessGroup, seed: int) -> Tensors:
     """Latent semantic analysis of a sample of the reviews."""
     share = _TEXT_SAMPLE / group.count(len(shard), shard.device)
     words = shard.select(
@@ -79,7 +79,7 @@ def text_sums(reviews: Shard, text: Tensors) -> list[Tensor]:
     return sums
 
 
-def _surprises(errors: Tensor, owner: Lookup, group: Group) -> Tensor:
+def _surprises(errors: Tensor, owner: Lookup, group: ProcessGroup) -> Tensor:
     """How far each rating is from its owner's usual, over a count that shrinks an owner with few reviews."""
     count, total = group.sum(torch.stack([owner.counts, owner.sum(errors)]))
     return (errors - owner(total / (count + 4))) / owner(count + 10)
@@ -90,7 +90,7 @@ def user_tables(reviews: Shard, errors: Tensor, text_sum: Tensor | None, items: 
     vectors = {"rating/vector": normalize(reviews.matrix @ items["rating/vector"])}
     if text_sum is not None:
         vectors["text/vector"] = normalize(text_sum, eps=1e-3)
-    surprises = reviews.matrix.holding(_surprises(errors, reviews.by_user, Group()))
+    surprises = reviews.matrix.holding(_surprises(errors, reviews.by_user, ProcessGroup()))
     return vectors | {
         name.replace("vector", "opinion"): surprises @ items[name] for name in vectors
     }
@@ -101,7 +101,7 @@ def fit_neighbours(
     errors: list[Tensor],
     sums: list[Tensor] | None,
     size: int,
-    group: Group,
+    group: ProcessGroup,
     seed: int,
 ) -> Weights:
     """`errors` and the text's `sums` are each for the users' side, then for the items'."""

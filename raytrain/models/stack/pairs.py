@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raytrain.keys import draw, mix, uniform
+from raytrain.data.keys import draw, mix, uniform
 from raytrain.models.base import Setup, Tensors, Weights
-from raytrain.models.group import Group
-from raytrain.models.leaveout import fit_biases
+from raytrain.distributed.group import ProcessGroup
+from raytrain.models.common.leaveout import fit_biases
 from raytrain.models.registry import configure, model_class
-from raytrain.models.shard import TARGET, Shard
+from raytrain.data.shard import TARGET, Shard
 from raytrain.models.stack import neighbours
 from raytrain.models.stack.config import StackConfig
 
@@ -64,7 +64,7 @@ def luck_of(shard: Shard, folds: int, seed: int) -> Tensor:
 
 
 class Folds:
-    def __init__(self, config: StackConfig, shard: Shard, group: Group, seed: int) -> None:
+    def __init__(self, config: StackConfig, shard: Shard, group: ProcessGroup, seed: int) -> None:
         self.config, self.shard, self.group, self.seed = config, shard, group, seed
         biases = fit_biases(shard, group)
         self.errors = [

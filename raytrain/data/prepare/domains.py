@@ -1,0 +1,45 @@
+"""What two domains must have in common, and guessing why they don't."""
+
+import numpy as np
+import polars as pl
+
+from raytrain.data import keys
+from raytrain.errors import RaytrainError, argument
+from raytrain.data.prepare.repeats import MergedRows
+from raytrain.data.prepare.work import AUXILIARY, TARGET
+from raytrain.text import DOMAINS
+
+
+def check_domains(merged: MergedRows) -> None:
+    """Refuse two domains unless some user has a review of their own in each."""
+    population = merged.population
+    if population.shared_users:
+        return
+    if merged.also_in_target:
+        what = "all the reviews of the auxiliary domain"
+        if population.reviews(AUXILIARY):
+            what = "all the auxiliary reviews by the target domain's users"
+        raise RaytrainError(
+            f"{what} ({merged.also_in_target:,}) are also in the target domain, so training on "
+            "them would give away its test rows. Use other reviews, or take two domains from one "
+            f"file with {argument('where')} and {argument('auxiliary_where')} that don't overlap"
+        )
+
+    problem = "the target and the auxiliary domain share no user"
+    item_keys = population.items["item_key"].to_numpy()
+    examples = []
+    for domain, other in ((TARGET, AUXILIARY), (AUXILIARY, TARGET)):
+        users = population.some_users.filter(pl.col("domain") == domain)
+        examples.append(repr(users["user"].min()))
+        as_items_of_other = keys.mix(users["user_key"].to_numpy(), other)
+        if np.isin(as_items_of_other, item_keys).any():
+            raise RaytrainError(
+                f"{problem}, but users of the {DOMAINS[domain]} domain are items of the other: "
+                "the user and item columns of one of them are swapped. Check both with "
+                f"`raytrain inspect`, and name the columns with {argument('columns')}"
+            )
+    raise RaytrainError(
+        f"{problem}: their ids look like {' and '.join(examples)}. The user and item columns may "
+        "be swapped (check with `raytrain inspect`), or the files are from different sites or "
+        "releases, which give users different ids"
+    )

@@ -1,0 +1,50 @@
+"""Turns users' files into Arrow tables of one review schema, and writes results back.
+
+It imports neither Ray nor torch. To read and check an input of any size:
+
+    sources = open_sources(inputs, options)             # In the driver: reads heads only.
+    checks = InputChecks(sources, options, scale)
+    for index, source in enumerate(sources):
+        for position, piece in enumerate(source.pieces()):  # Reads the file if source.is_stream.
+            batch = piece.read()                            # In any process.
+            checks.add(index, PieceTally.of(batch, position, scale))
+    verdict = checks.verdict()
+
+`batch.reviews` is in SCHEMA, `batch.skipped` is in SKIPPED_SCHEMA, and `batch.filtered` counts the
+rows that `where` left out. A batch may be empty. The caller refuses `verdict.problems`, and skips
+the rows whose rating is outside `verdict.kept_range`.
+"""
+
+from raytrain.data.downloads.fetching import fetch
+from raytrain.data.readers.inspection import Inspection, inspect
+from raytrain.data.readers.judgements import InputChecks, Verdict, check_skipped
+from raytrain.data.readers.options import ReadOptions
+from raytrain.data.readers.reading import read_pairs, read_reviews
+from raytrain.data.schema import PIECE_BYTES, SCHEMA, SKIPPED_SCHEMA, ReviewBatch, Piece, Source
+from raytrain.data.readers.sources import Input, Inputs, open_sources
+from raytrain.data.readers.tally import PieceTally
+from raytrain.data.writers import check_output, write_table
+
+__all__ = [
+    "PIECE_BYTES",
+    "SCHEMA",
+    "SKIPPED_SCHEMA",
+    "ReviewBatch",
+    "Input",
+    "InputChecks",
+    "Inputs",
+    "Inspection",
+    "Piece",
+    "PieceTally",
+    "ReadOptions",
+    "Source",
+    "Verdict",
+    "check_output",
+    "check_skipped",
+    "fetch",
+    "inspect",
+    "open_sources",
+    "read_pairs",
+    "read_reviews",
+    "write_table",
+]

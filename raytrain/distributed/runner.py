@@ -1,0 +1,216 @@
+"""Running a stage's function over pieces or buckets: on Ray Data, or on this process's threads."""
+
+import logging
+import math
+import os
+import pickle
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from raytrain.distributed import cluster
+from raytrain.io import progress
+from raytrain.errors import RaytrainError
+from raytrain.io.paths import StoragePath
+
+Job = TypeVar("Job")
+Stream = TypeVar("Stream")
+Result = TypeVar("Result")
+
+WAITING_BYTES = 256 << 20  # For each CPU.
+_JOBS_A_TASK = 8
+
+
+class Runner:
+    """Runs jobs on threads, which Arrow, Polars and NumPy keep busy. Results come in no promised order."""
+
+    def map(
+        self, title: str, function: Callable[[Job], Result], jobs: Sequence[Job]
+    ) -> Iterator[Result]:
+        return _counted(title, len(jobs), self._run(function, jobs, None, ()))
+
+    def map_streams(
+        self,
+        title: str,
+        function: Callable[[Job], Result],
+        jobs: Sequence[Job],
+        unpack: Callable[[Stream], Iterable[Job]],
+        streams: Sequence[Stream],
+    ) -> Iterator[Result]:
+        """As `map`, with further jobs that `unpack` draws from each stream, no faster than they are done."""
+        return _counted(
+            title, None if streams else len(jobs), self._run(function, jobs, unpack, streams)
+        )
+
+    def _run(
+        self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]
+    ) -> Iterator[Any]:
+        threads = min(8, os.cpu_count() or 1)
+        pool = ThreadPoolExecutor(threads)
+        waiting: deque[Future[Any]] = deque()
+        try:
+            for group in (jobs, *(unpack(stream) for stream in streams)):
+                for job in group:
+                    waiting.append(pool.submit(function, job))
+                    if len(waiting) > threads:
+                        yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class RayRunner(Runner):
+    """Runs each job as a task of Ray Data. Only small results come back: the rows go through files.
+
+    After a failure, the file `halt` tells the remaining tasks to do nothing, and the driver waits for them. Otherwise
+    they would go on writing into a folder that is being removed. Tasks that write nothing need no such file.
+    """
+
+    def __init__(self, halt: StoragePath | None = None) -> None:
+        self._halt, self._is_warm = halt, False
+
+    def _run(
+        self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]
+    ) -> Iterator[Any]:
+        import ray
+
+        def work(job: Any) -> list[Any]:
+            return [function(job)]
+
+        if jobs or streams:
+            _wake_cluster(len(jobs) + len(streams))
+        if not self._is_warm:
+            _warm_workers(getattr(function, "func", function).__module__, len(jobs) + len(streams))
+            self._is_warm = True
+        if jobs:
+            yield from self._results(self._apply(work, _dataset(_grouped(jobs, _cpus()))))
+        if streams:
+            # Asking for no CPU keeps Ray from fusing the two steps into one task, and leaves all cores to the second.
+            readers = min(len(streams), max(1, _cpus() // 2))
+            each = _dataset([[stream] for stream in streams])
+            unpacked = self._apply(
+                unpack, each, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=readers)
+            )
+            yield from self._results(self._apply(work, unpacked))
+
+    def _apply(self, function: Callable[[Any], Iterable[Any]], dataset: Any, **options: Any) -> Any:
+        from ray import cloudpickle
+
+        sealed, halt = cloudpickle.dumps(function), self._halt
+
+        def run(batch: pa.Table) -> Iterator[pa.Table]:
+            _use_one_thread()  # Before the function's imports, which is why it is sealed.
+            try:
+                for job in map(pickle.loads, batch["value"].to_pylist()):
+                    if halt and halt.exists():
+                        return
+                    for result in (
+                        [job] if isinstance(job, Exception) else pickle.loads(sealed)(job)
+                    ):
+                        yield _block(result)
+                        if halt and halt.exists():
+                            return
+            except (
+                RaytrainError,
+                OSError,
+            ) as error:  # As a value, it reaches the user without Ray's tracebacks.
+                yield _block(error)
+
+        return dataset.map_batches(run, batch_size=None, batch_format="pyarrow", **options)
+
+    def _results(self, dataset: Any) -> Iterator[Any]:
+        batches = iter(
+            dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+        )
+        for batch in batches:
+            for result in map(pickle.loads, batch["value"].to_pylist()):
+                if isinstance(result, Exception):
+                    if self._halt:
+                        with suppress(
+                            OSError
+                        ):  # Storage that takes no more writes halts them as well.
+                            self._halt.write_bytes(b"")
+                            deque(batches, maxlen=0)
+                    raise result
+                yield result
+
+
+def _use_one_thread() -> None:
+    """A task has one CPU. Polars reads this when it is first imported."""
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
+
+
+def _warm_workers(module: str, tasks: int) -> None:
+    """Have the workers do their imports now, while Ray Data sets itself up here."""
+    import ray
+
+    def warm() -> None:
+        _use_one_thread()
+        import_module("ray.data")
+        import_module(module)
+
+    for _ in range(min(tasks, int(ray.available_resources().get("CPU", 0)))):
+        ray.remote(warm).remote()
+
+
+def _wake_cluster(tasks: int) -> None:
+    """Ray Data asks only for more of the kinds of worker that are up. Plain tasks summon the first ones."""
+    import ray
+
+    if ray.cluster_resources().get("CPU"):
+        return
+    progress.say("Waiting for the cluster to start workers")
+    without_gpus = sum(
+        kind.get("CPU", 0) * count for kind, count in cluster.node_types() if not kind.get("GPU")
+    )
+    nothing = ray.remote(lambda: None)
+    ray.wait([nothing.remote() for _ in range(max(1, min(tasks, int(without_gpus))))])
+
+
+def _grouped(jobs: Sequence[Job], cpus: int) -> Iterator[Sequence[Job]]:
+    """Ray Data leaves a CPU idle for 0.1 s between tasks. So early tasks take several jobs; the last take one."""
+    while jobs:
+        size = min(_JOBS_A_TASK, math.ceil(len(jobs) / (1.5 * cpus)))
+        yield jobs[:size]
+        jobs = jobs[size:]
+
+
+def _dataset(tasks: Iterable[Sequence[Any]]) -> Any:
+    import ray.data  # Before the next line, as it sets up its loggers.
+
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    dataset = ray.data.from_arrow([_block(*jobs) for jobs in tasks])
+    dataset.context.target_max_block_size = (
+        1  # A block for each result, so that none waits for the next.
+    )
+    dataset.context.enable_progress_bars = False
+    # By default an inflating stream may run gigabytes ahead of the parsers.
+    waiting = _cpus() * WAITING_BYTES
+    dataset.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+        object_store_memory=waiting
+    )
+    return dataset
+
+
+def _block(*values: Any) -> pa.Table:
+    return pa.table({"value": pa.array(map(pickle.dumps, values), pa.large_binary())})
+
+
+def _cpus() -> int:
+    import ray
+
+    possible = sum(resources.get("CPU", 0) * count for resources, count in cluster.node_types())
+    return max(1, int(ray.cluster_resources().get("CPU", 0)), int(possible))
+
+
+def _counted(title: str, total: int | None, results: Iterator[Result]) -> Iterator[Result]:
+    with progress.bar(title, total) as update:
+        for done, result in enumerate(results, 1):
+            update(done, "")
+            yield result
