@@ -12,16 +12,16 @@ from raytrain.errors import DivergedError, RaytrainError
 
 if TYPE_CHECKING:
     from raytrain.cli.demo import demo
+    from raytrain.data.downloads.fetching import fetch
+    from raytrain.data.prepare import prepare
+    from raytrain.data.readers.inspection import inspect
     from raytrain.evaluation.report import report
     from raytrain.evaluation.summary import evaluate
-    from raytrain.inference.run import load
-    from raytrain.data.downloads.fetching import fetch
-    from raytrain.data.readers.inspection import inspect
-    from raytrain.models.registry import defaults
-    from raytrain.data.prepare import prepare
     from raytrain.inference.commands import explain, predict, recommend
-    from raytrain.tuning.tune import tune
+    from raytrain.inference.run import load
+    from raytrain.models.registry import defaults
     from raytrain.training.train import train
+    from raytrain.tuning.tune import tune
 
 # Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each temporary array's pages
 # back to the system and faults them in again, which nearly doubles the time of a small model's epoch.

@@ -1,14 +1,14 @@
-"""The errors that raytrain raises on purpose, and how their messages name an argument."""
+"""The errors that raytrain raises on purpose, and how their messages are spelt."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
-
-from raytrain.io.printing import printable, without_passwords
 
 # The command line sets this variable, and hands it on to Ray's workers.
 COMMAND_LINE = "RAYTRAIN_COMMAND_LINE"
 _FLAGS = {"columns": "--column", "settings": "--set"}
+_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^\s/@:]*:\S*|[^\s/@]+)@")
 
 
 class RaytrainError(Exception):
@@ -26,6 +26,14 @@ class DivergedError(RaytrainError):
     """Training produced a loss or a prediction that is not a finite number."""
 
 
+class StorageError(RaytrainError):
+    """Storage failed. That says nothing about the settings, so the work is worth repeating."""
+
+
+class DamagedError(StorageError):
+    """A stored file is missing, or is no longer what was written."""
+
+
 def argument(name: str, value: object = None) -> str:
     """Spell an argument for a message: as a flag in a command, and as a keyword in Python.
 
@@ -41,3 +49,24 @@ def argument(name: str, value: object = None) -> str:
     if isinstance(value, Mapping):
         return " ".join(f"{flag} {shlex.quote(f'{key}={each}')}" for key, each in value.items())
     return f"{flag} {shlex.quote(str(value))}"
+
+
+def command(name: str) -> str:
+    """Spell a command for a message: `raytrain prepare`, or `raytrain.prepare` in Python."""
+    return f"`raytrain {name}`" if COMMAND_LINE in os.environ else f"`raytrain.{name}`"
+
+
+def printable(text: object) -> str:
+    """Return `text` with its control characters, line breaks included, spelt out as escapes."""
+    whole = str(text)
+    if whole.isprintable():
+        return whole
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in whole
+    )
+
+
+def without_passwords(text: str) -> str:
+    """Return `text` with the `user:password@` of every address hidden."""
+    return _USER_AND_PASSWORD.sub("***@", text)

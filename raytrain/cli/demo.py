@@ -7,8 +7,8 @@ from pathlib import Path
 import raytrain
 from raytrain import synthetic
 from raytrain.errors import RaytrainError
+from raytrain.io.paths import PathLike, StoragePath
 from raytrain.io.printing import table
-from raytrain.io.paths import StoragePath, PathLike
 
 _REVIEWS = 30_000
 _WORLD = synthetic.World(users=1500, items=400)

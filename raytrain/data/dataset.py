@@ -1,6 +1,7 @@
-"""Reading DATA for training: which buckets a worker takes, and their rows as tensors."""
+"""DATA, opened for training: which buckets each worker takes, and their rows."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,47 +10,49 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from raytrain.io.folders import HELD_OUT, bucket_name, read_manifest
-from raytrain.data.shard import COLUMNS, Catalogue, Shard
-from raytrain.io.paths import StoragePath, PathLike
+from raytrain.data import layout
+from raytrain.data.shard import BASE_COLUMNS, Catalogue, DataInfo, Shard
+from raytrain.io.manifest import StoredFolder
+from raytrain.io.paths import REQUESTS_AT_ONCE, PathLike, StoragePath
 
-
-def read_catalogue(
-    folder: StoragePath, manifest: dict[str, Any], items: pa.Table, device: torch.device
-) -> Catalogue:
-    """From DATA or from a RUN, which keeps a copy of these files."""
-    aspects = (folder / "lexicon" / "aspects.parquet").read_parquet(["domain", "similarity"])
-    similarity = torch.tensor(aspects["similarity"].to_pylist(), device=device)
-    return Catalogue(
-        item_keys=np.append(items["key"].to_numpy(), np.uint64(0)),
-        item_domain=torch.tensor(
-            np.append(items["domain"].to_numpy(), 0), dtype=torch.int32, device=device
-        ),
-        scales=[(float(low), float(high)) for low, high in manifest["scales"]],
-        n_words=manifest["n_words"],
-        aspect_domain=torch.tensor(aspects["domain"].to_numpy(), dtype=torch.int32, device=device),
-        aspect_similarity=similarity.reshape(len(aspects), len(aspects)),
-    )
+_WORDS_A_REVIEW = 50  # So many words cost a worker about as much as one review.
 
 
 @dataclass(frozen=True)
-class Data:
-    place: StoragePath
-    manifest: dict[str, Any]
+class PreparedData:
+    """One version of DATA. If the folder is prepared again, reading from this object fails."""
+
+    folder: StoredFolder
     all_rows: bool = False  # Whether the test rows are for training too.
 
     @classmethod
-    def open(cls, where: PathLike, *, all_rows: bool = False) -> "Data":
-        place = StoragePath.of(where)
-        manifest = read_manifest(place, "data")
-        if all_rows:
-            manifest |= {key: manifest[f"{key}_of_all_rows"] for key in ("buckets", "scales")}
-        return cls(place, manifest, all_rows)
+    def open(cls, where: PathLike, *, all_rows: bool = False) -> "PreparedData":
+        """Open a folder that `prepare` made."""
+        return cls(StoredFolder.open(where, "data"), all_rows)
+
+    @property
+    def path(self) -> StoragePath:
+        """Where the folder is."""
+        return self.folder.path
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """The folder's manifest."""
+        return self.folder.manifest
+
+    def _of_fitted_rows(self, key: str) -> Any:
+        return self.manifest[f"{key}_of_all_rows" if self.all_rows else key]
 
     @property
     def buckets(self) -> list[dict[str, int]]:
-        buckets: list[dict[str, int]] = self.manifest["buckets"]
-        return buckets
+        """Each bucket's numbers of `reviews`, `users`, `words` and `mentions`."""
+        return list(self._of_fitted_rows("buckets"))
+
+    @property
+    def info(self) -> DataInfo:
+        """The rating scales, and the numbers of words and aspects."""
+        scales = [(float(low), float(high)) for low, high in self._of_fitted_rows("scales")]
+        return DataInfo(scales, self.manifest["n_words"], self.manifest["n_aspects"])
 
     @property
     def identity(self) -> list[Any]:
@@ -58,58 +61,61 @@ class Data:
 
     @property
     def origin(self) -> dict[str, str]:
-        return {"address": str(self.place), "fingerprint": self.manifest["fingerprint"]}
+        """What a RUN or a SWEEP records of the DATA that it was made from."""
+        return {"address": str(self.path), "fingerprint": self.manifest["fingerprint"]}
 
     def total(self, what: str) -> int:
+        """Return the number of `reviews`, `users`, `words` or `mentions` in all buckets."""
         return sum(bucket[what] for bucket in self.buckets)
 
-    def assign(self, workers: int) -> list[list[int]]:
-        """Each worker's buckets: the heaviest first, each to the worker with the least so far."""
-        weights = [bucket["reviews"] + bucket["words"] / 50 for bucket in self.buckets]
+    def assign_buckets(self, workers: int) -> list[list[int]]:
+        """Deal the buckets out: the largest first, each to the worker with the least so far."""
+        costs = [bucket["reviews"] + bucket["words"] / _WORDS_A_REVIEW for bucket in self.buckets]
         shares: list[list[int]] = [[] for _ in range(workers)]
-        for bucket in sorted(range(len(weights)), key=lambda b: -weights[b]):
-            min(shares, key=lambda share: (sum(weights[b] for b in share), len(share))).append(
-                bucket
-            )
+        loads = [0.0] * workers
+        for bucket in sorted(range(len(costs)), key=lambda bucket: -costs[bucket]):
+            worker = min(range(workers), key=lambda worker: (loads[worker], len(shares[worker])))
+            shares[worker].append(bucket)
+            loads[worker] += costs[bucket]
         return [sorted(share) for share in shares]
 
-    def _folders(self, usual: StoragePath) -> list[StoragePath]:
-        return [usual, self.place / HELD_OUT] if self.all_rows else [usual]
+    def read_items(self, columns: list[str] | None = None) -> pa.Table:
+        """Read the id, domain and key of each row of a table by item."""
+        names = [layout.ITEMS, layout.HELD_OUT_ITEMS] if self.all_rows else [layout.ITEMS]
+        return pa.concat_tables(self.folder.read_parquet(name, columns) for name in names)
 
-    def items(self, columns: list[str] | None = None) -> pa.Table:
-        return pa.concat_tables(
-            (folder / "items.parquet").read_parquet(columns) for folder in self._folders(self.place)
-        )
+    def read_shard(
+        self, buckets: Sequence[int], list_columns: Sequence[str], device: torch.device
+    ) -> Shard:
+        """Read the rows to fit of these buckets, with the base columns and `list_columns`."""
 
-    def tested(self, bucket: int, users: pa.Array) -> pa.Array:
-        """For each of a bucket's `users`, the known items of their rows that are held out for testing."""
-        with (self.place / HELD_OUT / f"{bucket_name(bucket)}.arrow").open() as stream:
-            held = pa.ipc.open_file(stream).read_all()
-        rows, items = (
-            pc.index_in(held["user"], users).fill_null(-1).to_numpy(),
-            held["item"].to_numpy(),
-        )
-        kept = (rows >= 0) & (items < self.manifest["n_items"]) & (not self.all_rows)
-        offsets = np.searchsorted(
-            rows[kept], np.arange(len(users) + 1)
-        )  # Both are in order of the users' keys.
-        return pa.LargeListArray.from_arrays(offsets, items[kept])
+        def read_bucket(bucket: int) -> pa.Table:
+            columns = [*BASE_COLUMNS, *list_columns]
+            table = self.folder.read_arrow(layout.shard_file(bucket)).select(columns)
+            if not self.all_rows:
+                return table
+            held_out = self.folder.read_arrow(layout.held_out_file(bucket)).select(columns)
+            order = [("user_key", "ascending"), ("item", "ascending")]
+            return pa.concat_tables([table, held_out]).sort_by(order)
 
-    def shard(self, buckets: Sequence[int], lists: Sequence[str], device: torch.device) -> Shard:
-        def read(file: StoragePath) -> pa.Table:
-            with file.open() as stream:
-                return pa.ipc.open_file(stream).read_all().select([*COLUMNS, *lists])
+        items = self.read_items(["key", "domain"])
+        aspects = self.folder.read_parquet(layout.ASPECTS)
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            table = pa.concat_tables(pool.map(read_bucket, buckets))
+        return Shard.from_table(table, self.info, Catalogue.from_tables(items, aspects, device))
 
-        def bucket(number: int) -> pa.Table:
-            table = pa.concat_tables(
-                read(folder / f"{bucket_name(number)}.arrow")
-                for folder in self._folders(self.place / "shards")
-            )
-            return (
-                table.sort_by([("user_key", "ascending"), ("item", "ascending")])
-                if self.all_rows
-                else table
-            )
+    def read_test_rows(self, bucket: int) -> pa.Table:
+        """Read the user, item and rating of a bucket's test rows."""
+        columns = ["user", "item", "rating", "split"]
+        reviews = self.folder.read_parquet(layout.reviews_file(bucket), columns)
+        return reviews.filter(pc.field("split") == "test").drop_columns("split")
 
-        catalogue = read_catalogue(self.place, self.manifest, self.items(["key", "domain"]), device)
-        return Shard.of(pa.concat_tables(map(bucket, buckets)), catalogue)
+    def read_test_items(self, bucket: int, users: pa.Array) -> pa.Array:
+        """For each of a bucket's `users`, list the known items that are held out for testing."""
+        held_out = self.folder.read_arrow(layout.held_out_file(bucket))
+        user = pc.index_in(held_out["user"], users).fill_null(-1).to_numpy()
+        item = held_out["item"].to_numpy()
+        kept = (user >= 0) & (item < self.manifest["n_items"]) & (not self.all_rows)
+        # Both the held-out rows and `users` are in order of the users' keys.
+        offsets = np.searchsorted(user[kept], np.arange(len(users) + 1))
+        return pa.LargeListArray.from_arrays(offsets, item[kept])

@@ -1,7 +1,7 @@
 """Stable 64-bit keys for ids, and random numbers that follow from a key.
 
-Splits, batches, initial values and noise are functions of the seed and the row. They are therefore the same for
-any order of rows, number of buckets and number of workers.
+Splits, batches, initial values and noise are functions of the seed and the row's key. They are
+therefore the same for any order of rows, number of buckets and number of workers.
 """
 
 import zlib
@@ -14,7 +14,7 @@ Keys = NDArray[np.uint64]
 
 
 def id_keys(ids: pa.Array) -> Keys:
-    """A key for each string, the same on every machine and in every release."""
+    """Hash each string to a key, which is the same on every machine and in every release."""
     from pandas.util import hash_array
 
     encoded = ids.dictionary_encode()
@@ -23,18 +23,23 @@ def id_keys(ids: pa.Array) -> Keys:
 
 
 def mix(keys: Keys, other: Keys | int) -> Keys:
-    """Keys for ordered pairs, by SplitMix64's finaliser."""
+    """Combine two keys into one for their ordered pair, by SplitMix64's finaliser."""
     x = keys * np.uint64(0x9E3779B97F4A7C15) + np.asarray(other, dtype=np.uint64)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
 
 
-def draw(keys: Keys, seed: int, purpose: str) -> Keys:
-    """Fresh random bits for each key. Draws for different purposes are independent."""
-    return mix(keys, zlib.crc32(f"{seed}/{purpose}".encode()))
+def stream_seed(seed: int, stream: str) -> int:
+    """Derive the seed of a named stream of random numbers. Different streams are independent."""
+    return zlib.crc32(f"{seed}/{stream}".encode())
 
 
-def uniform(keys: Keys, seed: int, purpose: str) -> NDArray[np.float64]:
-    """A number in [0, 1) for each key."""
-    return (draw(keys, seed, purpose) >> np.uint64(11)) * 2.0**-53
+def draw(keys: Keys, seed: int, stream: str) -> Keys:
+    """Return 64 random bits for each key."""
+    return mix(keys, stream_seed(seed, stream))
+
+
+def uniform(keys: Keys, seed: int, stream: str) -> NDArray[np.float64]:
+    """Return a random number in [0, 1) for each key."""
+    return (draw(keys, seed, stream) >> np.uint64(11)) * 2.0**-53

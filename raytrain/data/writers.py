@@ -11,9 +11,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import formulas
-from raytrain.io.paths import StoragePath, PathLike
+from raytrain.errors import RaytrainError
+from raytrain.io.paths import PathLike, StoragePath
 
 
 def check_output(out: PathLike) -> StoragePath:

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from raytrain.distributed import cluster
-from raytrain.io import progress
 from raytrain.errors import RaytrainError
+from raytrain.io import progress
 from raytrain.io.paths import StoragePath
 
 Job = TypeVar("Job")

@@ -1,10 +1,11 @@
-"""CPU workers on one machine. They sum through shared memory, several times faster than through gloo's sockets."""
+"""CPU workers on one machine, which sum through shared memory instead of gloo's sockets."""
 
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,72 +15,92 @@ from torch import Tensor
 from raytrain.distributed.group import ProcessGroup
 
 SHARED_MEMORY = Path("/dev/shm")
-_BOARD_BYTES = 1 << 23  # Small, as a container has only 64 MB for all its jobs.
-
-Link = tuple[IO[Any], IO[Any]]  # To hear from a worker, and to tell it.
+_BUFFER_BYTES = 1 << 23  # Small, as a container has only 64 MB for all its jobs.
 
 
-class Neighbours(ProcessGroup):
-    """Each worker puts its numbers in its row of the board, and adds up its share of the columns in the last row."""
+@dataclass(frozen=True)
+class _Pipes:
+    """The two named pipes between rank 0 and one other worker."""
 
-    def __init__(self, rank: int, board: Tensor, links: list[Link]) -> None:
-        self.rank, self.board, self.links = rank, board, links
-        self.size = self.local_size = len(board) - 1
+    incoming: IO[Any]
+    outgoing: IO[Any]
 
-    def sum(self, tensor: Tensor) -> Tensor:
-        tensor, board = tensor.detach().contiguous(), self.board.view(tensor.dtype)
-        for part in tensor.view(-1).split(board.shape[1]):
-            share = self.share(len(part))
-            board[self.rank, : len(part)] = part
-            self.meet()
-            torch.sum(board[:-1, share], 0, dtype=tensor.dtype, out=board[-1, share])
-            self.meet()
-            part.copy_(board[-1, : len(part)])
+
+class SharedMemoryGroup(ProcessGroup):
+    """Each worker writes its row of a shared buffer, then adds up its share of the columns.
+
+    The buffer has a row of bytes for each worker, and a last row for the sums.
+    """
+
+    def __init__(self, rank: int, buffer: Tensor, pipes: list[_Pipes]) -> None:
+        self.rank = rank
+        self.size = self.local_size = len(buffer) - 1
+        self.buffer = buffer
+        self.pipes = pipes
+
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        """Sum through the buffer, as many numbers at a time as fit in a row."""
+        tensor = tensor.detach().contiguous()
+        buffer = self.buffer.view(tensor.dtype)
+        for part in tensor.view(-1).split(buffer.shape[1]):
+            own = self.own_slice(len(part))
+            buffer[self.rank, : len(part)] = part
+            self.barrier()
+            torch.sum(buffer[:-1, own], 0, dtype=tensor.dtype, out=buffer[-1, own])
+            self.barrier()
+            part.copy_(buffer[-1, : len(part)])
         return tensor
 
-    def meet(self) -> None:
-        """Wait for all the others. The first worker is linked to each of them."""
-        if self.rank:
-            self.links[0][1].write(b".")
-        if not all(hearing.read(1) for hearing, _ in self.links):
+    def barrier(self) -> None:
+        """Wait for all the other workers. Rank 0 hears from each, and then answers each."""
+        if self.rank != 0:
+            self.pipes[0].outgoing.write(b".")
+        if not all(pipes.incoming.read(1) for pipes in self.pipes):
             raise ConnectionError("another worker has ended")
-        if not self.rank:
-            for _, telling in self.links:
-                telling.write(b".")
+        if self.rank == 0:
+            for pipes in self.pipes:
+                pipes.outgoing.write(b".")
 
 
 @contextmanager
-def gathered(
-    rank: int, size: int, memory: Path, broadcast: Callable[[Path | None], Path]
-) -> Iterator[Neighbours]:
-    """`broadcast` gives every worker the first one's argument. Once all have met, nothing is left to clean up."""
-    folder = broadcast(None if rank else _meeting_place(memory, size))
-    row = _BOARD_BYTES // (size + 1) // 64 * 64
-    board = torch.from_file(
-        str(folder / "board"), shared=True, size=_BOARD_BYTES, dtype=torch.uint8
+def shared_memory_group(
+    rank: int, size: int, mount: Path, broadcast: Callable[[Path | None], Path]
+) -> Iterator[SharedMemoryGroup]:
+    """Join the group. Its files under `mount` are removed as soon as all workers have them open.
+
+    `broadcast` gives every worker the argument that rank 0 passed.
+    """
+    folder = broadcast(_create_files(mount, size) if rank == 0 else None)
+    memory = torch.from_file(
+        str(folder / "buffer"), shared=True, size=_BUFFER_BYTES, dtype=torch.uint8
     )
+    row_bytes = _BUFFER_BYTES // (size + 1) // 64 * 64
+    buffer = memory[: row_bytes * (size + 1)].view(size + 1, row_bytes)
     with ExitStack() as stack:
-        links = []
-        for other in [rank] if rank else range(1, size):
-            up, down = (
-                stack.enter_context((folder / f"{way}-{other}").open(mode, buffering=0))
-                for way, mode in zip(
-                    ("up", "down"), ("wb", "rb") if rank else ("rb", "wb"), strict=True
-                )
-            )
-            links.append((down, up) if rank else (up, down))
-        group = Neighbours(rank, board[: row * (size + 1)].view(size + 1, row), links)
-        group.meet()
-        if not rank:
+
+        def open_pipe(name: str, mode: str) -> IO[Any]:
+            return stack.enter_context((folder / name).open(mode, buffering=0))
+
+        # Opening a pipe waits for its other end, so both sides open "up" first.
+        if rank == 0:
+            pipes = [
+                _Pipes(open_pipe(f"up-{other}", "rb"), open_pipe(f"down-{other}", "wb"))
+                for other in range(1, size)
+            ]
+        else:
+            outgoing = open_pipe(f"up-{rank}", "wb")
+            pipes = [_Pipes(open_pipe(f"down-{rank}", "rb"), outgoing)]
+        group = SharedMemoryGroup(rank, buffer, pipes)
+        group.barrier()
+        if rank == 0:
             shutil.rmtree(folder)
         yield group
 
 
-def _meeting_place(memory: Path, size: int) -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="raytrain-", dir=memory))
-    (folder / "board").write_bytes(
-        bytes(_BOARD_BYTES)
-    )  # Written out: a full disk is then an error, not a crash later.
+def _create_files(mount: Path, size: int) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="raytrain-", dir=mount))
+    # Written out, so that a full disk is an error now and not a crash later.
+    (folder / "buffer").write_bytes(bytes(_BUFFER_BYTES))
     for other in range(1, size):
         os.mkfifo(folder / f"up-{other}")
         os.mkfifo(folder / f"down-{other}")

@@ -1,7 +1,7 @@
 """Errors with 95% confidence intervals.
 
-One user's errors go together, so the user, not the row, is the independent unit: standard errors
-come from each user's summed influence on the figure (the delta method, clustered).
+One user's errors go together, so the user, not the row, is the independent unit. Standard errors
+come from each user's summed influence on the figure: the delta method, clustered.
 """
 
 from dataclasses import dataclass, replace
@@ -25,6 +25,7 @@ class Estimate:
 
     @property
     def interval(self) -> list[float | None]:
+        """The two ends, as JSON has them."""
         return [self.low, self.high]
 
     @property
@@ -98,9 +99,8 @@ def _estimate(value: float, influence: Floats, users: Labels) -> Estimate:
     count = int(np.count_nonzero(np.bincount(users)))
     if count < 2:
         return Estimate(value, None, None)
-    variance = (
-        np.square(np.bincount(users, influence)).sum() * count / (count - 1) / len(influence) ** 2
-    )
+    by_user = np.bincount(users, influence)
+    variance = np.square(by_user).sum() * count / (count - 1) / len(influence) ** 2
     margin = _critical_value(count) * float(np.sqrt(variance))
     return Estimate(value, value - margin, value + margin)
 

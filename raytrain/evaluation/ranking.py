@@ -8,13 +8,11 @@ import torch
 from raytrain.errors import argument
 from raytrain.evaluation import intervals
 from raytrain.evaluation.intervals import Estimate
-from raytrain.evaluation.scores import Scores
-from raytrain.inference.run import Fitted
-from raytrain.inference.ranking import Ranker
-
-LIKED = 0.7  # Of the way up the scale: 4 of 5 stars, 7 of 10.
-_PAIRS = 10_000_000  # Past this, a sample of the users is ranked.
-_FEWEST_USERS = 100
+from raytrain.evaluation.scores import HeldOutRows
+from raytrain.inference.stored_run import StoredRun
+from raytrain.inference.top_k import TopK
+from raytrain.models.tasks import ROUNDING, lowest_liked, users_to_rank
+from raytrain.ops.ranking import ndcg
 
 
 @dataclass(frozen=True)
@@ -37,49 +35,49 @@ class NoRanking:
     reason: str
 
 
-def rank(fitted: Fitted, scores: Scores, top: int, most_users: int | None) -> Ranking | NoRanking:
+def judge_lists(
+    run: StoredRun, rows: HeldOutRows, top: int, most_users: int | None
+) -> Ranking | NoRanking:
     """Judge the lists of the users who liked a test item, or of a sample of `most_users` of them.
 
     A user whom the run doesn't know gets the list for someone with no reviews. A liked item that
     it doesn't know counts as missed.
     """
-    ranker = Ranker(fitted, top, testing=True)
+    top_k = TopK(run, top, for_testing=True)
     if most_users is None:
-        most_users = max(_PAIRS // len(ranker.catalogue), _FEWEST_USERS)
+        most_users = users_to_rank(len(top_k.catalogue))
     if most_users <= 0:
         return NoRanking(f"{argument('ranking_users', most_users)} asks for none")
-    low, high = fitted.scale
-    liked_from = low + LIKED * (high - low)
-    liked = scores.rows["rating"].to_numpy() >= liked_from - 1e-6
+    liked_from = lowest_liked(run.info.scale)
+    liked = rows.rating >= liked_from - ROUNDING
     if not liked.any():
         return NoRanking(f"no test item is rated {liked_from:g} or more, so no list can have a hit")
 
     # All unknown users have the row -1, so it is `author` that tells users apart.
-    author = scores.author[liked].astype(np.int64)
-    item = scores.items.numpy()[liked]
+    author = rows.author[liked].astype(np.int64)
+    item = rows.items.numpy()[liked]
     authors, first_row, liked_counts = np.unique(author, return_index=True, return_counts=True)
     sample = np.random.default_rng(0).permutation(len(authors))[:most_users]
-    users = torch.from_numpy(scores.users.numpy()[liked][first_row[sample]])
-    wanted = liked_counts[sample]
-    width = len(fitted.items)
-    liked_pairs = (author * width + item)[item >= 0]
-    gains = 1 / np.log2(np.arange(top) + 2)
-    ideal_gain = gains.cumsum()[np.minimum(wanted, top) - 1]
+    users = torch.from_numpy(rows.users.numpy()[liked][first_row[sample]])
+    n_relevant = liked_counts[sample]
+    n_items = len(run.items)
+    liked_pairs = (author * n_items + item)[item >= 0]
 
     def measure(*, by_popularity: bool) -> dict[str, Estimate]:
-        blocks = ranker.best(users, ranker.catalogue, by_popularity=by_popularity)
+        blocks = top_k.best(users, top_k.catalogue, by_popularity=by_popularity)
         lists = torch.cat([items for _, items in blocks]).numpy()
-        hits = np.isin(authors[sample, None] * width + lists, liked_pairs) & (lists >= 0)
+        hits = np.isin(authors[sample, None] * n_items + lists, liked_pairs) & (lists >= 0)
+        gains = ndcg(torch.from_numpy(hits), torch.from_numpy(n_relevant), top)
         return {
-            "ndcg": intervals.mean_share(hits @ gains[: hits.shape[1]] / ideal_gain),
-            "recall": intervals.mean_share(hits.sum(1) / wanted),
+            "ndcg": intervals.mean_share(gains.numpy()),
+            "recall": intervals.mean_share(hits.sum(1) / n_relevant),
         }
 
     return Ranking(
         top=top,
         users=len(users),
         of_users=len(authors),
-        unknown_users=int((~fitted.knows(users)).sum()),
+        unknown_users=int((~run.knows(users)).sum()),
         liked_from=liked_from,
         model=measure(by_popularity=False),
         popularity=measure(by_popularity=True),

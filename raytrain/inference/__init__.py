@@ -1,1 +1,1 @@
-"""Putting a finished RUN to use: predictions, recommendations, new users and explanations."""
+"""A finished RUN in use: predictions, recommendations, new users and explanations."""

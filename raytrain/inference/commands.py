@@ -1,38 +1,37 @@
 """`raytrain.predict`, `raytrain.recommend` and `raytrain.explain`."""
 
-from collections.abc import Iterator, Mapping
-from functools import lru_cache, partial
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 
+from raytrain.config import checks_types
+from raytrain.data import readers, writers
 from raytrain.distributed import cluster
-from raytrain.data import readers
-from raytrain.io import progress
-from raytrain.errors import RaytrainError
-from raytrain.inference.run import Fitted, load
-from raytrain.io.folders import protect, spare
-from raytrain.data.writers import written_columns
-from raytrain.inference.ranking import Ranker
-from raytrain.io.paths import StoragePath, PathLike
+from raytrain.distributed.runner import RayRunner
+from raytrain.errors import RaytrainError, argument
+from raytrain.inference.explanation import Explanation
+from raytrain.inference.predictions import PREDICTION_COLUMNS, predict_pairs, to_pandas
+from raytrain.inference.run import Columns, LoadedRun, load
+from raytrain.inference.stored_run import StoredRun, read_run_weights
+from raytrain.inference.top_k import LIST_COLUMNS, TopK
+from raytrain.io.atomic import check_overwrite, protect_inputs
+from raytrain.io.manifest import StoredFolder
+from raytrain.io.paths import PathLike, StoragePath
+from raytrain.models import registry
+from raytrain.models.shipping import ShippedModels
+from raytrain.ops.allocator import tune_allocator
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from raytrain.inference.explanation import Explanation
-
-_RESULTS = (
-    ["user", "item", "prediction", "user_known", "item_known"],
-    ["user", "rank", "item", "prediction", "item_reviews"],
-)
-_HARDLY_ANY = 0.05
-_ENOUGH_TO_TELL = 5  # Pairs. With fewer, unknown ids are more likely a question than a mistake.
 _USERS_A_TASK = 20_000
 _RAY_FROM_PAIRS = 2_000_000_000
 
 
+@checks_types
 def predict(
     run: PathLike,
     pairs: readers.Input,
@@ -40,73 +39,29 @@ def predict(
     *,
     reviews: readers.Inputs | None = None,
     domain: str | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns = None,
+    encoding: str | None = None,
     overwrite: bool = False,
 ) -> "pd.DataFrame":
-    """A rating for each (user, item) of `pairs`, in order. With `reviews`, their authors are described by those."""
-    place = _output(out, overwrite, run, pairs, reviews)
-    named = readers.ReadOptions.checked({"columns": columns}, "--column").columns
-    fitted, table = (
-        load(run),
-        readers.read_pairs(
-            pairs, {role: named[role] for role in ("user", "item") if role in named}
-        ),
-    )
-    found = fitted.predict_table(table)
+    """Predict for each (user, item) of `pairs`, in order, and write that to `out` if it is given.
+
+    The authors of `reviews` are described by those reviews, and not by what the run knew of them.
+    """
+    model = load(run)
+    path = _check_output(out, PREDICTION_COLUMNS, overwrite, model, pairs, reviews)
+    named = readers.ReadOptions.checked({"columns": columns}, "predict").columns
+    of_pairs = {role: name for role, name in named.items() if role in ("user", "item")}
+    table = readers.read_pairs(pairs, of_pairs, encoding=encoding)
+    new_users = None
     if reviews is not None:
-        newcomers = fitted.with_reviews(reviews, domain=domain, columns=named)
-        is_new, theirs = (
-            (newcomers.user_rows(table["user"]) >= 0).numpy(),
-            newcomers.predict_table(table),
-        )
-        if not is_new.any():
-            raise RaytrainError(
-                f"no pair is for an author of the reviews, such as {newcomers.users[0].as_py()!r}"
-            )
-        found = pa.table(
-            {name: pc.if_else(is_new, theirs[name], found[name]) for name in found.column_names}
-        )
-    _require_some_known(fitted, found)
-    if place:
-        readers.write_table(found, place)
-    return found.to_pandas()
+        new_users = model.with_reviews(reviews, domain=domain, columns=named, encoding=encoding)
+    found = predict_pairs(model, table, new_users)
+    if path:
+        writers.write_table(found, path)
+    return to_pandas(found, pairs, of_pairs)
 
 
-def _output(
-    out: PathLike | None, overwrite: bool, run: PathLike, *inputs: object
-) -> StoragePath | None:
-    if out is None:
-        return None
-    place, folder = readers.check_output(out), StoragePath.of(run)
-    protect(place, *inputs, [folder / name for name in ("items.parquet", "history.parquet")])
-    if place.parent in [folder / name for name in ("users", "test", "lexicon")]:
-        raise RaytrainError(f"{place.parent} is part of the run; choose another --out")
-    spare(place, lambda file: written_columns(place, file) in _RESULTS, overwrite)
-    return place
-
-
-def _require_some_known(fitted: Fitted, found: pa.Table) -> None:
-    if not len(found):
-        return
-    known = {side: found[f"{side}_known"].to_numpy().mean() for side in ("user", "item")}
-    scarce = [side for side, share in known.items() if share < _HARDLY_ANY]
-    if len(scarce) == 2 and len(found) >= _ENOUGH_TO_TELL:
-        swapped = (fitted.user_rows(found["item"]) >= 0).float().mean() > _HARDLY_ANY
-        cause = (
-            "the columns look swapped: name them with --column"
-            if swapped
-            else "is this the right run?"
-        )
-        raise RaytrainError(
-            f"{fitted.place} knows {known['user']:.0%} of the pairs' users and {known['item']:.0%} of their items, "
-            f"so the predictions would be one constant; {cause}"
-        )
-    for side in scarce:
-        progress.say(
-            f"The run knows {known[side]:.0%} of the pairs' {side}s; the others count as an average {side}"
-        )
-
-
+@checks_types
 def recommend(
     run: PathLike,
     *,
@@ -117,70 +72,88 @@ def recommend(
     out: PathLike | None = None,
     popularity: float | None = None,
     domain: str | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns = None,
+    encoding: str | None = None,
     address: str | None = None,
     overwrite: bool = False,
 ) -> "pd.DataFrame | None":
-    """The best unreviewed items for one `user`, for `all`, or for the authors of `reviews`.
+    """List the best unreviewed items for one `user`, for `all`, or for the authors of `reviews`.
 
     With `out` the lists are streamed to that file, and nothing is returned.
     """
-    if (user is not None) + all + (reviews is not None) != 1:
-        raise RaytrainError("give exactly one of --user, --all and --reviews")
-    place, fitted = _output(out, overwrite, run, reviews), load(run)
-    ranker = Ranker(
-        fitted if reviews is None else fitted.with_reviews(reviews, domain=domain, columns=columns),
-        top,
-        popularity,
-    )
+    if [user is not None, all, reviews is not None].count(True) != 1:
+        choices = f"{argument('user')}, {argument('all', True)} and {argument('reviews')}"
+        raise RaytrainError(f"give exactly one of {choices}")
+    model = load(run)
+    path = _check_output(out, LIST_COLUMNS, overwrite, model, reviews)
+    if reviews is not None:
+        model = model.with_reviews(reviews, domain=domain, columns=columns, encoding=encoding)
+    top_k = TopK(model, top, popularity)
     if all:
-        tables = _for_everyone(ranker, popularity, address)
+        tables = _lists_of_everyone(top_k, address)
     else:
-        tables = ranker.tables(ranker.everyone() if user is None else fitted.row_of(user))
-    if not place:
+        tables = top_k.tables(top_k.all_users() if user is None else model.user_row(user))
+    if path is None:
         return pa.concat_tables(tables).to_pandas()
-    readers.write_table(tables, place)
+    writers.write_table(tables, path)
     return None
 
 
-def _for_everyone(
-    ranker: Ranker, popularity: float | None, address: str | None
-) -> Iterator[pa.Table]:
-    users = len(ranker.fitted.users)
-    if not cluster.named(address) and users * len(ranker.candidates(users)) < _RAY_FROM_PAIRS:
-        yield from ranker.tables(ranker.everyone())
-        return
-    from raytrain.distributed.runner import RayRunner
-
-    with cluster.connect(address):
-        cluster.require_shared(ranker.fitted.place)
-        task = partial(
-            _for_block,
-            ranker.fitted.place,
-            str(ranker.fitted.manifest["checksums"]),
-            ranker.top,
-            popularity,
-        )
-        yield from RayRunner().map("Ranking", task, range(0, users, _USERS_A_TASK))
-
-
-@lru_cache(maxsize=1)
-def _ranker(run: StoragePath, version: str, top: int, popularity: float | None) -> Ranker:
-    """A Ray worker loads a run once for all its tasks. `version` tells a run from an earlier one in its place."""
-    torch.set_num_threads(1)
-    return Ranker(load(run), top, popularity)
-
-
-def _for_block(
-    run: StoragePath, version: str, top: int, popularity: float | None, start: int
-) -> pa.Table:
-    ranker = _ranker(run, version, top, popularity)
-    everyone = ranker.everyone()
-    return pa.concat_tables(
-        ranker.tables(everyone[start : start + _USERS_A_TASK], ranker.candidates(len(everyone)))
-    )
-
-
-def explain(run: PathLike, user: str | int, item: str | int) -> "Explanation":
-    """The aspects behind a prediction of `rb-jtf`, each with its concern and its rating."""
+@checks_types
+def explain(run: PathLike, user: str | int, item: str | int) -> Explanation:
+    """List the aspects behind a prediction, each with its concern and its rating."""
     return load(run).explain(user, item)
+
+
+def _check_output(
+    out: PathLike | None, header: list[str], overwrite: bool, run: LoadedRun, *inputs: object
+) -> StoragePath | None:
+    """Refuse an `out` that would replace an input, or any file that lacks this command's header."""
+    if out is None:
+        return None
+    path = writers.check_output(out)
+    protect_inputs(path, *inputs, [run.path / name for name in run.manifest["files"]])
+    check_overwrite(path, lambda file: writers.written_columns(path, file) == header, overwrite)
+    return path
+
+
+def _lists_of_everyone(top_k: TopK, address: str | None) -> Iterator[pa.Table]:
+    run = top_k.run
+    n_users = len(run.users)
+    n_pairs = n_users * len(top_k.candidates(n_users))
+    if not cluster.is_named(address) and n_pairs < _RAY_FROM_PAIRS:
+        yield from top_k.tables(top_k.all_users())
+        return
+    name = registry.model_name(run.model_class)
+    task = _ListsTask(run.folder, name, ShippedModels.pack([name]), top_k.top, top_k.popularity)
+    with cluster.connect(address):
+        cluster.require_shared(run.path)
+        yield from RayRunner().map("Ranking", task, range(0, n_users, _USERS_A_TASK))
+
+
+@dataclass(frozen=True)
+class _ListsTask:
+    """Makes the lists of a block of users, on a Ray worker."""
+
+    folder: StoredFolder
+    model: str
+    shipped: ShippedModels
+    top: int
+    popularity: float
+
+    def __call__(self, first_user: int) -> pa.Table:
+        if self.folder.version not in _loaded:  # A worker loads a run once for all its tasks.
+            tune_allocator()
+            torch.set_num_threads(1)
+            self.shipped.install()
+            _loaded.clear()
+            weights = read_run_weights(self.folder)
+            model_class = registry.model_class(self.model)
+            _loaded[self.folder.version] = StoredRun(self.folder, model_class, weights)
+        top_k = TopK(_loaded[self.folder.version], self.top, self.popularity)
+        users = top_k.all_users()
+        block = users[first_user : first_user + _USERS_A_TASK]
+        return pa.concat_tables(top_k.tables(block, top_k.candidates(len(users))))
+
+
+_loaded: dict[int, StoredRun] = {}

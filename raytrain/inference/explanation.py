@@ -1,15 +1,16 @@
-"""What is inside a prediction of RB-JTF."""
+"""What is inside a prediction, for a model that predicts through aspects."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+import pyarrow.compute as pc
 
-from raytrain.errors import RaytrainError
-from raytrain.inference.run import Fitted, one_id
-from raytrain.models.rb_jtf import RbJtf
-from raytrain.models.rb_jtf.config import RbJtfConfig
+from raytrain.data.shard import TARGET
+from raytrain.errors import RaytrainError, printable
+from raytrain.inference.stored_run import StoredRun, one_id
 from raytrain.io.printing import table
+from raytrain.models.scorer import AspectScorer
+from raytrain.text import DOMAINS
 
 if TYPE_CHECKING:
     from tensorly.cp_tensor import CPTensor
@@ -19,8 +20,10 @@ _SHOWN = 8
 
 @dataclass(frozen=True)
 class Part:
+    """One aspect's part in a prediction: `contribution` is `share` times `rating`."""
+
     aspect: str
-    concern: float | None  # None for "overall", whose share is a setting.
+    concern: float | None  # None for the overall rating, whose share is a setting.
     share: float
     rating: float
     contribution: float
@@ -28,7 +31,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Explanation:
-    """The `contribution`s of all `parts` add up to `total`, which is clipped to the scale to give `prediction`."""
+    """The contributions of all `parts` add up to `total`, which is clipped to give `prediction`."""
 
     user: str
     item: str
@@ -37,93 +40,59 @@ class Explanation:
     parts: list[Part]  # The largest share first.
 
     def to_dict(self) -> dict[str, Any]:
+        """Return what the command prints as JSON."""
         return asdict(self)
 
     def __str__(self) -> str:
-        rows, rest = [asdict(part).values() for part in self.parts[:_SHOWN]], self.parts[_SHOWN:]
-        lines: list[list[Any]] = [list(row) for row in rows]
-        if share := sum(part.share for part in rest):
+        rows = [astuple(part) for part in self.parts[:_SHOWN]]
+        rest = self.parts[_SHOWN:]
+        if rest:
+            share = sum(part.share for part in rest)
             contribution = sum(part.contribution for part in rest)
-            lines.append([f"{len(rest)} others", None, share, contribution / share, contribution])
-        lines.append(["sum", None, 1.0, None, self.total])
+            rows.append((f"{len(rest)} others", None, share, contribution / share, contribution))
+        rows.append(("sum", None, 1.0, None, self.total))
+        pair = printable(f"{self.item} by {self.user}")
         clipped = "" if abs(self.total - self.prediction) < 1e-4 else " (clipped to the scale)"
-        body = table(["aspect", "concern", "share", "rating", "share x rating"], lines, digits=3)
-        return f"Predicted rating of {self.item} by {self.user}: {self.prediction:.3f}{clipped}\n\n{body}"
+        body = table(["aspect", "concern", "share", "rating", "share x rating"], rows, digits=3)
+        return f"Predicted rating of {pair}: {self.prediction:.3f}{clipped}\n\n{body}"
 
 
-def _config(fitted: Fitted, wanted: str) -> RbJtfConfig:
-    if not isinstance(fitted.config, RbJtfConfig):
+def _aspect_scorer(run: StoredRun, wanted: str) -> AspectScorer:
+    if not isinstance(run.scorer, AspectScorer):
         raise RaytrainError(
-            f"only rb-jtf has {wanted}, and {fitted.place} is a run of {fitted.manifest['model']}"
+            f"{run.path} is a run of {run.manifest['model']}, which has no {wanted}; "
+            "that takes a tensor model"
         )
-    return fitted.config
+    return run.scorer
 
 
-def explain(fitted: Fitted, user: str, item: str) -> Explanation:
-    config, users, items = (
-        _config(fitted, "aspects to explain"),
-        fitted.row_of(user),
-        fitted.item_rows(one_id(item)),
-    )
+def explain(run: StoredRun, user: str, item: str) -> Explanation:
+    """Take one prediction apart."""
+    scorer = _aspect_scorer(run, "aspects to explain")
+    users = run.user_row(user)
+    items = run.item_rows(one_id(item))
     if items[0] < 0:
-        raise RaytrainError(f"{fitted.place} has no item {item!r} in its target domain")
-    concerns, shares, ratings = (
-        row[0].tolist() for row in RbJtf.aspects(config, fitted.own_weights, users, items)
+        raise RaytrainError(f"{run.path} has no item {item!r} in its target domain")
+    scores = scorer.score_aspects(users, items)
+    names = run.aspects.filter(pc.field("domain") == TARGET)["name"].to_pylist()
+    columns = (
+        [*names, "(overall)"],
+        [*scores.concern[0].tolist(), None],
+        scores.share[0].tolist(),
+        scores.rating[0].tolist(),
     )
-    names = (fitted.place / "lexicon" / "aspects.parquet").read_parquet(["name"])["name"]
-    names = [*names.take(fitted.own_weights["target_aspects"].numpy()).to_pylist(), "(overall)"]
     parts = [
         Part(name, concern, share, rating, share * rating)
-        for name, concern, share, rating in zip(
-            names, [*concerns, None], shares, ratings, strict=True
-        )
+        for name, concern, share, rating in zip(*columns, strict=True)
         if share
     ]
     total = sum(part.contribution for part in parts)
-    return Explanation(
-        user, item, float(fitted.score(users, items)), total, sorted(parts, key=lambda p: -p.share)
-    )
+    parts.sort(key=lambda part: -part.share)
+    return Explanation(user, item, float(run.predict_rows(users, items)), total, parts)
 
 
-def cp_tensors(fitted: Fitted) -> "dict[str, dict[str, CPTensor]]":
-    """Rows follow `fitted.users`, the domain's `fitted.items`, and its aspects (for ratings, then "overall")."""
-    from tensorly.cp_tensor import CPTensor
-
-    _config(fitted, "tensor factors")
-    weights, item_domain = fitted.own_weights, fitted.items["domain"].to_numpy()
-    aspect_domain = (
-        (fitted.place / "lexicon" / "aspects.parquet").read_parquet(["domain"])["domain"].to_numpy()
-    )
-    found: dict[str, dict[str, CPTensor]] = {"rating": {}, "concern": {}}
-    for tensor, by_domain in found.items():
-        users, items, aspects = (
-            weights[f"{tensor}/{part}"].numpy() for part in ("user/mean", "item/mean", "aspects")
-        )
-        layer_domain = np.append(aspect_domain, [0, 1])[: len(aspects)]
-        for number, domain in enumerate(["target", "auxiliary"][: len(fitted.manifest["scales"])]):
-            own = np.flatnonzero(item_domain == number)
-            factors = [users[:-1], items[own], aspects[layer_domain == number]]
-            if (
-                tensor == "rating"
-            ):  # Back to the rating scale. Further components carry the mean and the calibration.
-                extra = [(np.ones(len(users)), weights["offset"].numpy())]
-                if "calibration/cold" in weights.users and domain == "target":
-                    extra.append(
-                        (
-                            weights["calibration/cold"].numpy(),
-                            (weights["calibration/item_shift"] * weights["spread"]).numpy(),
-                        )
-                    )
-                for_users, for_items = (np.column_stack(side) for side in zip(*extra, strict=True))
-                scaled = np.pad(
-                    factors[2] * float(weights["spread"]),
-                    ((0, 0), (0, len(extra))),
-                    constant_values=1,
-                )
-                factors = [
-                    np.hstack([factors[0], for_users[:-1]]),
-                    np.hstack([factors[1], for_items[own]]),
-                    scaled,
-                ]
-            by_domain[domain] = CPTensor((None, factors))
-    return found
+def cp_tensors(run: StoredRun) -> "dict[str, dict[str, CPTensor]]":
+    """Return the factors. Their rows follow `run.users`, and the domain's items and aspects."""
+    scorer = _aspect_scorer(run, "tensor factors")
+    tensors = scorer.cp_tensors(run.items["domain"].to_numpy(), run.aspects["domain"].to_numpy())
+    return {name: dict(zip(DOMAINS, each, strict=False)) for name, each in tensors.items()}

@@ -2,6 +2,8 @@
 
 import json
 import os
+import secrets
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -14,16 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from raytrain.errors import RaytrainError
+from raytrain.errors import DamagedError, RaytrainError, StorageError
 
 S3 = "s3://"
+REQUESTS_AT_ONCE = 8
 _ATTEMPTS = 5  # With growing pauses: about ten seconds.
-_COPIES_AT_ONCE = 8
 _LARGEST_SERVER_COPY = 5 * 10**9  # Bytes.
-
-
-class StorageError(RaytrainError):
-    """Storage failed, which says nothing about the settings: the same work is worth repeating."""
 
 
 @cache
@@ -40,8 +38,8 @@ def _s3(bucket: str, endpoint: str | None) -> fs.FileSystem:
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
-    """Turn a failure of storage into "cannot `doing`: the reason"."""
+def storage_errors(doing: str) -> Iterator[None]:
+    """Turn a failure of storage into a StorageError that says "cannot `doing`: the reason"."""
     try:
         yield
     except OSError as error:
@@ -50,20 +48,32 @@ def explained(doing: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class StoragePath:
-    """An absolute path or an s3:// address. It pickles as text, so tasks on other nodes can open it."""
+    """An absolute path or an s3:// address. It pickles as text, so other nodes can open it."""
 
     address: str
 
     @classmethod
     def of(cls, where: "PathLike") -> "StoragePath":
-        if not isinstance(where, str | os.PathLike | StoragePath):
+        """Check and resolve a path that a user gave."""
+        if isinstance(where, StoragePath):
+            return where
+        if not isinstance(where, str | os.PathLike):
             raise RaytrainError(f"a path is needed here, not a {type(where).__name__}")
-        text = where.address if isinstance(where, StoragePath) else os.fspath(where)
-        if text.startswith(S3):
-            return cls(text.rstrip("/"))
-        if "://" in text:
-            raise RaytrainError(f"{text}: only local paths and s3:// addresses are supported")
-        return cls(str(Path(text).expanduser().resolve()))
+        text = os.fsdecode(where)
+        if text.encode(errors="replace").decode() != text or "\0" in text:
+            raise RaytrainError(f"the path {text} is not valid text; rename it")
+        scheme, is_address, rest = text.partition("://")
+        if not is_address:
+            return cls(str(Path(text).expanduser().resolve()))
+        # Such addresses can hold a key or a signature, so neither message repeats them.
+        if not text.startswith(S3):
+            raise RaytrainError(f"only local paths and s3:// addresses work, not {scheme}://")
+        if {":", "@"} & set(rest.partition("/")[0]):
+            raise RaytrainError(
+                "an s3:// address may not hold keys; set AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, and AWS_ENDPOINT_URL for another server"
+            )
+        return cls(text.rstrip("/"))
 
     def __str__(self) -> str:
         return self.address
@@ -73,14 +83,17 @@ class StoragePath:
 
     @property
     def is_local(self) -> bool:
+        """Whether this is on a mounted disk, and not on S3."""
         return not self.address.startswith(S3)
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return self.address.rpartition("/")[2]
 
     @property
     def parent(self) -> "StoragePath":
+        """The folder that holds this path."""
         return StoragePath(self.address.rpartition("/")[0] or "/")
 
     @property
@@ -90,101 +103,130 @@ class StoragePath:
 
     @property
     def filesystem(self) -> fs.FileSystem:
+        """Arrow's filesystem for this path. Local files are memory-mapped."""
         if self.is_local:
             return fs.LocalFileSystem(use_mmap=True)
-        return _s3(self.path.partition("/")[0], os.environ.get("AWS_ENDPOINT_URL") or None)
+        bucket = self.path.partition("/")[0]
+        return _s3(bucket, os.environ.get("AWS_ENDPOINT_URL") or None)
 
     def info(self) -> fs.FileInfo:
+        """Return the type, size and time of whatever is at this path."""
         return self.filesystem.get_file_info(self.path)
 
     def exists(self) -> bool:
+        """Return whether there is a file or a folder at this path."""
         return bool(self.info().type != fs.FileType.NotFound)
 
     def is_folder(self) -> bool:
+        """Return whether there is a folder at this path."""
         return bool(self.info().type == fs.FileType.Directory)
 
     def children(self) -> list["StoragePath"]:
-        """What a folder holds, by name; nothing if it does not exist."""
+        """List what a folder holds, in order of name. A missing folder holds nothing."""
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return [self / name for name in sorted(info.base_name for info in found)]
 
     def files(self) -> dict["StoragePath", fs.FileInfo]:
-        """The files in a folder, at any depth."""
-        found = self.filesystem.get_file_info(
-            fs.FileSelector(self.path, allow_not_found=True, recursive=True)
-        )
+        """List the files in a folder, at any depth."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
         return {
             StoragePath(self.address + info.path.removeprefix(self.path)): info
-            for info in found
+            for info in self.filesystem.get_file_info(selector)
             if info.is_file
         }
 
+    def file_names(self) -> list[str]:
+        """List the files in a folder, at any depth, by their paths within it."""
+        return sorted(file.address.removeprefix(f"{self}/") for file in self.files())
+
     def remove(self) -> None:
-        with suppress(
-            FileNotFoundError
-        ):  # Some S3 servers go on showing a folder for a while after it is emptied.
+        """Remove a file, or a folder with all that it holds, if it exists."""
+        # Some S3 servers go on showing a folder for a while after it is emptied.
+        with suppress(FileNotFoundError):
             if self.is_folder():
                 self.filesystem.delete_dir(self.path)
             elif self.exists():
                 self.filesystem.delete_file(self.path)
 
     def open(self) -> pa.NativeFile:
-        """The file's bytes, seekable."""
+        """Open the file for reading. It can seek."""
         return self.filesystem.open_input_file(self.path)
 
     def create(self) -> pa.NativeFile:
-        """A stream to write the file, whose folder is made if need be."""
+        """Open the file for writing, and make its folder if need be."""
         if self.is_local:
             self.filesystem.create_dir(self.parent.path)
         return self.filesystem.open_output_stream(self.path, compression=None)
 
+    @contextmanager
+    def create_atomically(self) -> Iterator[pa.NativeFile]:
+        """Like `create`, but the file appears, or replaces an earlier one, only when whole."""
+        draft = self.parent / f".{secrets.token_hex(8)}.partial"
+        try:
+            with draft.create() as file:
+                yield file
+            self.filesystem.move(draft.path, self.path)
+        finally:
+            with suppress(OSError):
+                draft.remove()
+
     def read_bytes(self) -> bytes:
-        if (
-            self.is_local
-        ):  # Not mapped: if another process rewrote the file meanwhile, that would kill this one.
+        """Read the whole file."""
+        if self.is_local:
+            # Not mapped: if another process shortened the file meanwhile, that would kill this one.
             return Path(self.path).read_bytes()
         with self.open() as file:
             return bytes(file.read())
 
-    def write_bytes(self, content: bytes) -> None:
+    def write_bytes(self, content: bytes | pa.Buffer) -> int:
+        """Write the whole file, and return its checksum."""
         with self.create() as file:
             file.write(content)
+        return checksum(content)
 
-    def copy_to(self, target: "StoragePath", *, last: str = "") -> None:
-        """Copy a file or a folder. The folder's file named `last` comes after everything else."""
+    def copy_to(self, target: "StoragePath") -> None:
+        """Copy a file, or a folder with all that it holds."""
         info = self.info()
         files = self.files() if info.type == fs.FileType.Directory else {self: info}
 
         def copy(file: StoragePath) -> None:
             twin = StoragePath(target.address + file.address.removeprefix(self.address))
-            if (
-                not file.is_local
-                and not twin.is_local
-                and (files[file].size or 0) < _LARGEST_SERVER_COPY
-            ):
+            within_s3 = not file.is_local and not twin.is_local
+            if within_s3 and (files[file].size or 0) < _LARGEST_SERVER_COPY:
                 twin.filesystem.copy_file(file.path, twin.path)
-            else:
-                with file.open() as source, twin.create() as sink:
-                    sink.upload(source, buffer_size=1 << 24)
+                return
+            with file.open() as source, twin.create() as sink:
+                sink.upload(source, buffer_size=1 << 24)
 
-        with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
-            list(pool.map(copy, files.keys() - {self / last}))
-        if self / last in files:
-            copy(self / last)
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            list(pool.map(copy, files))
 
     def read_json(self) -> Any:
+        """Read the file as JSON."""
         return json.loads(self.read_bytes())
 
     def write_json(self, value: Any) -> None:
+        """Write `value` as JSON."""
         self.write_bytes(json.dumps(value, indent=2).encode())
 
     def read_parquet(self, columns: list[str] | None = None) -> pa.Table:
+        """Read the file as Parquet."""
         with self.open() as file:
-            return pq.ParquetFile(file).read(columns)
+            try:
+                return pq.ParquetFile(file).read(columns)
+            except pa.ArrowInvalid:
+                raise DamagedError(f"{self} is damaged") from None
 
-    def write_parquet(self, table: pa.Table) -> None:
-        with self.create() as file:
-            pq.write_table(table, file)
+    def write_parquet(self, table: pa.Table) -> int:
+        """Write `table` as Parquet, and return the file's checksum."""
+        content = pa.BufferOutputStream()
+        pq.write_table(table, content)
+        return self.write_bytes(content.getvalue())
 
 
 PathLike = str | os.PathLike[str] | StoragePath
+
+
+def checksum(content: bytes | pa.Buffer) -> int:
+    """Return the checksum that manifests record for a file with this content."""
+    return zlib.crc32(content)

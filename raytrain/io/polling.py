@@ -4,12 +4,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_GRACE = 5.0  # Seconds.
-
 
 @contextmanager
-def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
-    """Repeat `action` on a thread until the block ends. A last call that hangs is left behind."""
+def every(seconds: float, action: Callable[[], None], grace: float | None = 5.0) -> Iterator[None]:
+    """Repeat `action` on a thread until the block ends.
+
+    A last call that takes longer than `grace` seconds is left behind. With None, it is awaited.
+    """
     done = threading.Event()
 
     def repeat() -> None:
@@ -22,4 +23,4 @@ def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         done.set()
-        thread.join(_GRACE)
+        thread.join(grace)

@@ -1,26 +1,9 @@
-"""Plain text that is safe to show on a terminal."""
+"""Results as tables of plain text."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-_USER_AND_PASSWORD = re.compile(r"(?<=://)[^\s/@:]*:\S*@|(?<=://)[^\s/@]+@")
-
-
-def printable(text: object) -> str:
-    """Return `text` with its control characters, line breaks included, spelt out as escapes."""
-    whole = str(text)
-    if whole.isprintable():
-        return whole
-    return "".join(
-        character if character.isprintable() else character.encode("unicode_escape").decode()
-        for character in whole
-    )
-
-
-def without_passwords(text: str) -> str:
-    """Return `text` with the `user:password@` of every address hidden."""
-    return _USER_AND_PASSWORD.sub("***@", text)
+from raytrain.errors import printable
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 4) -> str:

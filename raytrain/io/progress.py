@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from raytrain.io.printing import printable, without_passwords
+from raytrain.errors import printable, without_passwords
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 

@@ -1,5 +1,5 @@
-"""The few sparse products that every model is built from. They run on CPU and on CUDA."""
+"""The few sparse products and small solvers that every model is built from, for CPU and CUDA."""
 
-from raytrain.ops.sparse import Lookup, Sparse, sent
+from raytrain.ops.sparse import Lookup, SparseMatrix, to_device
 
-__all__ = ["Lookup", "Sparse", "sent"]
+__all__ = ["Lookup", "SparseMatrix", "to_device"]

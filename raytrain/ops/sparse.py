@@ -1,212 +1,241 @@
-"""Sparse x dense, and dense x dense at stored positions.
+"""Sparse x dense products (SpMM), and dense x dense products at stored positions (SDDMM).
 
-torch's own backward pass of `embedding_bag` is about a hundred times slower than its forward pass, so each backward
-pass here is a forward pass over a stored transpose.
+torch's own backward pass of `embedding_bag` is about a hundred times slower than its forward
+pass, so each backward pass here is a forward pass over a stored transpose.
 
-A product is computed where its dense operand is. A matrix on the host streams to that GPU, a block at a time.
+A product is computed where its dense operand is. A matrix on the host streams to that GPU, a
+block at a time.
 """
 
 import warnings
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from raytrain.errors import RaytrainError
+from raytrain.errors import RaytrainError, argument
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-
-# Longer rows are summed in pieces: one running float32 sum of a million terms loses its last digits, and would
-# keep one thread busy while the others wait.
-_PIECE = 8192
+# Longer rows are summed in segments. One running float32 sum of a million terms loses its last
+# digits, and keeps one thread busy while the others wait.
+_SEGMENT = 8192
 STREAMED_ENTRIES = 1 << 24
 
 
-def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """To a GPU, without waiting for the work that is queued there."""
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move `tensor` to `device`, without waiting for the work that is queued on a GPU."""
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-class Pattern:
-    """Which positions of a matrix are stored, in compressed rows. `short_rows` saves asking a GPU for their lengths."""
+def offsets_of(lengths: Tensor) -> Tensor:
+    """Return where each of n rows with these lengths starts, and where the last ends: (n + 1,)."""
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+
+
+class SparsityPattern:
+    """Which positions of a (height, width) matrix are stored, in compressed sparse rows.
+
+    Args:
+        offsets: Where each row's entries start, and where the last row's end: (height + 1,).
+        columns: The column of each entry: (entries,).
+        width: The number of columns.
+        short_rows: A promise that no row needs segments, which saves asking a GPU.
+    """
 
     def __init__(
         self, offsets: Tensor, columns: Tensor, width: int, *, short_rows: bool = False
     ) -> None:
         if len(columns) >= 2**31:
             raise RaytrainError(
-                "a worker's share has over 2 billion entries in one matrix; train on more --workers"
+                "a worker's share has over 2 billion entries in one matrix; "
+                f"train on more {argument('workers')}"
             )
-        self.offsets, self.columns, self.short_rows = offsets.int(), columns.int(), short_rows
-        self.height, self.width = len(offsets) - 1, width
+        self.offsets = offsets.int()
+        self.columns = columns.int()
+        self.height = len(offsets) - 1
+        self.width = width
+        self.short_rows = short_rows
+
+    @property
+    def row_lengths(self) -> Tensor:
+        """The number of entries in each row: (height,)."""
+        return self.offsets.diff()
 
     @cached_property
-    def transposed(self) -> tuple["Pattern", Tensor]:
-        """The transposed pattern, and for each of its entries that entry's place in this one."""
+    def transposed(self) -> tuple["SparsityPattern", Tensor]:
+        """The transposed pattern, and for each of its entries that entry's index in this one."""
         if self.columns.is_cuda:
             columns, order = self.columns.sort(stable=True)
-            offsets = torch.searchsorted(
-                columns, torch.arange(self.width + 1, dtype=torch.int32, device=order.device)
-            )
+            every_column = torch.arange(self.width + 1, dtype=torch.int32, device=order.device)
+            offsets = torch.searchsorted(columns, every_column)
             rows = torch.searchsorted(self.offsets, order.int(), right=True) - 1
-            return Pattern(offsets, rows, self.height), order.int()
-        from scipy.sparse import csr_array  # A counting sort, which torch lacks.
+            return SparsityPattern(offsets, rows, self.height), order.int()
+        from scipy.sparse import csr_array  # For its counting sort, which torch lacks.
 
-        places = torch.arange(len(self.columns), dtype=torch.int32)
-        parts = tuple(part.numpy() for part in (places, self.columns, self.offsets))
-        flipped = csr_array(parts, shape=(self.height, self.width)).tocsc()
-        offsets, columns, order = map(
-            torch.from_numpy, (flipped.indptr, flipped.indices, flipped.data)
-        )
-        return Pattern(offsets, columns, self.height), order
+        indices = torch.arange(len(self.columns), dtype=torch.int32)
+        arrays = (indices.numpy(), self.columns.numpy(), self.offsets.numpy())
+        by_column = csr_array(arrays, shape=(self.height, self.width)).tocsc()
+        offsets = torch.from_numpy(by_column.indptr)
+        rows = torch.from_numpy(by_column.indices)
+        return SparsityPattern(offsets, rows, self.height), torch.from_numpy(by_column.data)
 
     @cached_property
-    def _pieces(self) -> tuple[Tensor, "Pattern"] | None:
-        """Finer offsets, and the pattern that adds their pieces up again; None when every row is short."""
-        lengths = self.offsets.diff()
-        if (
-            self.short_rows
-            or not self.height
-            or self.width <= _PIECE
-            or int(lengths.max()) <= _PIECE
-        ):
+    def _segments(self) -> tuple[Tensor, "SparsityPattern"] | None:
+        """Finer offsets, and the pattern that adds their segments up. None if no row is long."""
+        if self.short_rows or not self.height or self.width <= _SEGMENT:
             return None
-        counts = (lengths + _PIECE - 1) // _PIECE
-        first = offsets_of(counts)
-        owner = torch.repeat_interleave(counts.long())
-        piece = torch.arange(len(owner), device=owner.device)
-        starts = self.offsets[owner] + (piece - first[owner]) * _PIECE
-        return torch.cat([starts.int(), self.offsets[-1:]]), Pattern(first, piece, len(owner))
+        lengths = self.row_lengths
+        if int(lengths.max()) <= _SEGMENT:
+            return None
+        segments_in_row = (lengths + _SEGMENT - 1) // _SEGMENT
+        first_segment = offsets_of(segments_in_row)
+        row = torch.repeat_interleave(segments_in_row.long())
+        segment = torch.arange(len(row), device=row.device)
+        starts = self.offsets[row] + (segment - first_segment[row]) * _SEGMENT
+        offsets = torch.cat([starts.int(), self.offsets[-1:]])
+        return offsets, SparsityPattern(first_segment, segment, len(row))
 
-    def multiply(self, values: Tensor | None, dense: Tensor) -> Tensor:
+    def spmm(self, values: Tensor | None, dense: Tensor) -> Tensor:
+        """Multiply the matrix with these `values` (None: ones) by (width, k), without gradients."""
         if not len(self.columns) or not dense.shape[1]:
             return dense.new_zeros(self.height, dense.shape[1])
-        offsets, join = self._pieces or (self.offsets, None)
-        weights = None if values is None else values.detach().to(dense.dtype).contiguous()
-        product = _bags if dense.is_cuda == offsets.is_cuda else _streamed_bags
-        sums = product(offsets, self.columns, weights, dense.detach().contiguous())
-        return sums if join is None else join.multiply(None, sums)
+        offsets, join = self._segments or (self.offsets, None)
+        if values is not None:
+            values = values.detach().to(dense.dtype).contiguous()
+        multiply = _embedding_bag if dense.is_cuda == offsets.is_cuda else _streamed_embedding_bag
+        sums = multiply(offsets, self.columns, values, dense.detach().contiguous())
+        return sums if join is None else join.spmm(None, sums)
 
 
-def _bags(offsets: Tensor, columns: Tensor, weights: Tensor | None, dense: Tensor) -> Tensor:
-    return torch.embedding_bag(dense, columns, offsets, False, 0, False, weights, True)[0]
-
-
-def _streamed_bags(
-    offsets: Tensor, columns: Tensor, weights: Tensor | None, dense: Tensor
+def _embedding_bag(
+    offsets: Tensor, columns: Tensor, values: Tensor | None, dense: Tensor
 ) -> Tensor:
-    sums, device = dense.new_zeros(len(offsets) - 1, dense.shape[1]), dense.device
-    marks = torch.tensor(
-        [*range(0, len(columns), STREAMED_ENTRIES), len(columns)], dtype=torch.int32
-    )
-    for first, last in pairwise(torch.searchsorted(offsets, marks).unique().tolist()):
+    return torch.embedding_bag(
+        dense, columns, offsets, per_sample_weights=values, include_last_offset=True
+    )[0]
+
+
+def _streamed_embedding_bag(
+    offsets: Tensor, columns: Tensor, values: Tensor | None, dense: Tensor
+) -> Tensor:
+    """Send the rows of a matrix on the host to the GPU of `dense`, a block at a time."""
+    device = dense.device
+    sums = dense.new_zeros(len(offsets) - 1, dense.shape[1])
+    block_starts = [*range(0, len(columns), STREAMED_ENTRIES), len(columns)]
+    first_rows = torch.searchsorted(offsets, torch.tensor(block_starts, dtype=torch.int32))
+    for first, last in pairwise(first_rows.unique().tolist()):
         entries = slice(int(offsets[first]), int(offsets[last]))
-        own = (
-            sent(offsets[first : last + 1] - entries.start, device),
-            sent(columns[entries], device),
-        )
-        sums[first:last] = _bags(
-            *own, None if weights is None else sent(weights[entries], device), dense
+        sums[first:last] = _embedding_bag(
+            to_device(offsets[first : last + 1] - entries.start, device),
+            to_device(columns[entries], device),
+            None if values is None else to_device(values[entries], device),
+            dense,
         )
     return sums
 
 
-class Sparse:
-    """A sparse matrix. Without `values`, every stored entry is 1."""
+class SparseMatrix:
+    """A sparse matrix. Without `values`, every stored entry is 1.
 
-    def __init__(self, pattern: Pattern, values: Tensor | None = None) -> None:
-        self.pattern, self.values = pattern, values
+    `matrix @ dense` and `sddmm` have gradients for their dense operands.
+    """
+
+    def __init__(self, pattern: SparsityPattern, values: Tensor | None = None) -> None:
+        self.pattern = pattern
+        self.values = values
 
     @classmethod
-    def of(
+    def from_coo(
         cls, rows: Tensor, columns: Tensor, shape: tuple[int, int], values: Tensor | None = None
-    ) -> "Sparse":
-        """From entries whose `rows` are in order."""
-        return cls(
-            Pattern(offsets_of(torch.bincount(rows, minlength=shape[0])), columns, shape[1]), values
-        )
+    ) -> "SparseMatrix":
+        """Build a matrix from its entries, which must be in order of row."""
+        height, width = shape
+        offsets = offsets_of(torch.bincount(rows, minlength=height))
+        return cls(SparsityPattern(offsets, columns, width), values)
 
     @property
-    def stored(self) -> Tensor:
-        return (
-            torch.ones_like(self.pattern.columns, dtype=torch.float32)
-            if self.values is None
-            else self.values
-        )
+    def values_or_ones(self) -> Tensor:
+        """The value of each stored entry: (entries,)."""
+        if self.values is None:
+            return torch.ones_like(self.pattern.columns, dtype=torch.float32)
+        return self.values
 
-    def holding(self, values: Tensor | None) -> "Sparse":
-        """Other values at the same positions."""
-        return Sparse(self.pattern, values)
+    def with_values(self, values: Tensor | None) -> "SparseMatrix":
+        """Return a matrix with other values at the same positions."""
+        return SparseMatrix(self.pattern, values)
 
     @cached_property
-    def T(self) -> "Sparse":
+    def T(self) -> "SparseMatrix":
+        """The transpose, which is built once."""
         pattern, order = self.pattern.transposed
-        return Sparse(
-            pattern,
-            None
-            if self.values is None
-            else self.values.index_select(0, sent(order, self.values.device)),
-        )
+        if self.values is None:
+            return SparseMatrix(pattern)
+        order = to_device(order, self.values.device)
+        return SparseMatrix(pattern, self.values.index_select(0, order))
 
-    def rows(self, start: int, stop: int) -> "Sparse":
-        """A block of rows, which shares this matrix's memory."""
+    def rows(self, start: int, stop: int) -> "SparseMatrix":
+        """Return a block of rows, which shares this matrix's memory."""
         offsets = self.pattern.offsets[start : stop + 1]
         entries = slice(int(offsets[0]), int(offsets[-1]))
-        pattern = Pattern(
-            offsets - entries.start, self.pattern.columns[entries], self.pattern.width
-        )
-        return Sparse(pattern, None if self.values is None else self.values[entries])
+        columns = self.pattern.columns[entries]
+        pattern = SparsityPattern(offsets - entries.start, columns, self.pattern.width)
+        return SparseMatrix(pattern, None if self.values is None else self.values[entries])
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         if dense.requires_grad:
-            return _Product.apply(self, dense)
-        return self.pattern.multiply(self.values, dense)
+            return _Spmm.apply(self, dense)
+        return self.pattern.spmm(self.values, dense)
 
-    def sample(self, left: Tensor, right: Tensor) -> Tensor:
-        """`left @ right.T` at the stored positions only."""
-        return _Sample.apply(self, left, right)
+    def sddmm(self, left: Tensor, right: Tensor) -> Tensor:
+        """Return `left @ right.T` at the stored positions: (height, k), (width, k) -> (entries,)."""
+        return _Sddmm.apply(self, left, right)
 
 
 class Lookup:
-    """A row of a table for each entry of `index`, and the reverse: sums by row."""
+    """An index into the rows of a table, for gathering rows and for summing into them.
+
+    Args:
+        index: A row of the table for each of n entries, such as each review's user: (n,).
+        size: The number of rows in the table.
+    """
 
     def __init__(self, index: Tensor, size: int) -> None:
-        self.index, self.size = index, size
+        self.index = index
+        self.size = size
 
     @cached_property
-    def _members(self) -> Pattern:
+    def _members(self) -> SparsityPattern:
+        """Rows x entries: which entries point to each row."""
         offsets = torch.arange(len(self.index) + 1, device=self.index.device)
-        return Pattern(offsets, self.index, self.size).transposed[0]
+        return SparsityPattern(offsets, self.index, self.size).transposed[0]
 
     @cached_property
     def counts(self) -> Tensor:
-        return self._members.offsets.diff().float()
+        """How many entries point to each row, as floats: (size,)."""
+        return self._members.row_lengths.float()
 
-    def __call__(self, table: Tensor) -> Tensor:
+    def gather(self, table: Tensor) -> Tensor:
+        """Return each entry's row of `table`: (size, ...) -> (n, ...). It has a gradient."""
         if table.requires_grad:
             return _Gather.apply(self, table)
-        return table.index_select(0, sent(self.index, table.device))
+        return table.index_select(0, to_device(self.index, table.device))
 
     def sum(self, values: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Add up the entries' `values` by row: (n,) -> (size,), or (n, k) -> (size, k)."""
         if values.ndim == 1:
             return self.sum(values[:, None], weights)[:, 0]
         members = self._members
-        return members.multiply(
-            None if weights is None else weights.index_select(0, members.columns), values
-        )
+        if weights is not None:
+            weights = weights.index_select(0, members.columns)
+        return members.spmm(weights, values)
 
 
-def offsets_of(lengths: Tensor) -> Tensor:
-    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-
-
-class _Product(torch.autograd.Function):
+class _Spmm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, matrix: Sparse, dense: Tensor) -> Tensor:
+    def forward(ctx: Any, matrix: SparseMatrix, dense: Tensor) -> Tensor:
         ctx.matrix = matrix
-        return matrix.pattern.multiply(matrix.values, dense)
+        return matrix.pattern.spmm(matrix.values, dense)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
@@ -217,31 +246,44 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, lookup: Lookup, table: Tensor) -> Tensor:
         ctx.lookup = lookup
-        return lookup(table.detach())
+        return lookup.gather(table.detach())
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
         return None, ctx.lookup.sum(gradients[0])
 
 
-class _Sample(torch.autograd.Function):
+class _Sddmm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, matrix: Sparse, left: Tensor, right: Tensor) -> Tensor:
+    def forward(ctx: Any, matrix: SparseMatrix, left: Tensor, right: Tensor) -> Tensor:
         ctx.matrix = matrix
         ctx.save_for_backward(left, right)
         pattern = matrix.pattern
         values = left.new_zeros(len(pattern.columns))
         if not len(values):
             return values
-        shape = pattern.height, pattern.width
-        offsets, columns = sent(pattern.offsets, left.device), sent(pattern.columns, left.device)
-        stored = torch.sparse_csr_tensor(offsets, columns, values, shape, check_invariants=False)
-        left, right = left.detach().contiguous(), right.detach().contiguous()
-        torch.sparse.sampled_addmm(stored, left, right.T, beta=0, out=stored)
+        _spend_csr_warning()
+        result = torch.sparse_csr_tensor(
+            to_device(pattern.offsets, left.device),
+            to_device(pattern.columns, left.device),
+            values,
+            (pattern.height, pattern.width),
+            check_invariants=False,
+        )
+        left = left.detach().contiguous()
+        right = right.detach().contiguous()
+        torch.sparse.sampled_addmm(result, left, right.T, beta=0, out=result)
         return values
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor, Tensor]:
         left, right = ctx.saved_tensors
-        errors = ctx.matrix.holding(gradients[0])
+        errors = ctx.matrix.with_values(gradients[0])
         return None, errors @ right.detach(), errors.T @ left.detach()
+
+
+@cache
+def _spend_csr_warning() -> None:
+    """torch warns, once in a process, that its CSR tensors are in beta. Let that pass unseen."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.zeros(1, 1).to_sparse_csr()

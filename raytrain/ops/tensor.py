@@ -1,79 +1,95 @@
 """A sparse users x items x layers tensor, and its contractions with factor tables.
 
-Entries that share an item and a layer form a fibre. The tensor is stored as a fibres x users matrix, so a product
-of two tables' rows is formed once a fibre, and the work for each entry is one step of a sparse product.
+Entries that share an item and a layer form a fibre. The tensor is stored as a fibres x users
+matrix. So a product of an item's row and a layer's row is formed once for each fibre, and the
+work for each entry is one step of a sparse product.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from raytrain.ops.sparse import Lookup, Sparse
+from raytrain.ops.sparse import Lookup, SparseMatrix
 
 ITEM_BLOCK = 1 << 12
-_TABLE = 1 << 24  # Numbers in a table with a row for each fibre.
+_FIBRE_TABLE = 1 << 24  # The most numbers in a table with a row for each fibre.
 
 
 @dataclass(frozen=True)
-class Block:
+class FibreBlock:
     """The fibres of some consecutive items."""
 
     items: slice
     fibres: slice
-    item: Lookup  # Counted from the block's first item.
+    item: Lookup  # Each fibre's item, counted from the block's first.
     layer: Lookup
 
 
-class Cube:
+class TensorPattern:
+    """Which positions of a tensor of shape (users, items, layers) are stored.
+
+    Attributes:
+        matrix: Fibres x users, with an entry for each stored position.
+        item: Each fibre's item.
+        layer: Each fibre's layer.
+    """
+
     def __init__(
         self, user: Tensor, item: Tensor, layer: Tensor, shape: tuple[int, int, int]
     ) -> None:
-        n_users, n_items, n_layers = self.shape = shape
-        keys, self.order = (item.long() * n_layers + layer).sort(stable=True)
+        self.shape = shape
+        n_users, n_items, n_layers = shape
+        keys, order = (item.long() * n_layers + layer).sort(stable=True)
         keys, fibre = keys.unique_consecutive(return_inverse=True)
-        self.order = self.order.int()
-        self.matrix = Sparse.of(fibre, user.index_select(0, self.order), (len(keys), n_users))
-        self.item, self.layer = (
-            Lookup((keys // n_layers).int(), n_items),
-            Lookup((keys % n_layers).int(), n_layers),
-        )
+        self._order = order.int()
+        del order
+        sorted_users = user.index_select(0, self._order)
+        self.matrix = SparseMatrix.from_coo(fibre, sorted_users, (len(keys), n_users))
+        self.item = Lookup((keys // n_layers).int(), n_items)
+        self.layer = Lookup((keys % n_layers).int(), n_layers)
 
-    def holding(self, values: Tensor) -> Sparse:
-        """Values given in the order of the entries at construction."""
-        return self.matrix.holding(values.index_select(0, self.order))
+    def with_values(self, values: Tensor) -> SparseMatrix:
+        """Return fibres x users with these `values`, given in the order of construction."""
+        return self.matrix.with_values(values.index_select(0, self._order))
 
     @cached_property
-    def blocks(self) -> list[Block]:
-        """The same ranges of items on every worker, whatever fibres it has."""
+    def blocks(self) -> list[FibreBlock]:
+        """The fibres in blocks, whose ranges of items are the same on every worker."""
         _, n_items, n_layers = self.shape
-        edges = [*range(0, n_items, ITEM_BLOCK), n_items]
-        cuts = torch.searchsorted(self.item.index, torch.tensor(edges).to(self.item.index)).tolist()
-        return [
-            Block(
-                slice(first, last),
-                slice(start, stop),
-                Lookup(self.item.index[start:stop] - first, last - first),
-                Lookup(self.layer.index[start:stop], n_layers),
-            )
-            for first, last, start, stop in zip(edges, edges[1:], cuts, cuts[1:], strict=False)
-        ]
+        item_edges = [*range(0, n_items, ITEM_BLOCK), n_items]
+        fibre_edges = torch.searchsorted(
+            self.item.index, torch.tensor(item_edges).to(self.item.index)
+        ).tolist()
+        blocks = []
+        for (first, last), fibres in zip(pairwise(item_edges), pairwise(fibre_edges), strict=True):
+            fibres = slice(*fibres)
+            item = Lookup(self.item.index[fibres] - first, last - first)
+            layer = Lookup(self.layer.index[fibres], n_layers)
+            blocks.append(FibreBlock(slice(first, last), fibres, item, layer))
+        return blocks
 
-    def fibres(self, items: Tensor, layers: Tensor) -> Tensor:
-        """The product of each fibre's item row and layer row."""
-        return self.item(items) * self.layer(layers)
+    def khatri_rao(self, items: Tensor, layers: Tensor) -> Tensor:
+        """Multiply each fibre's item row by its layer row: (fibres, k)."""
+        return self.item.gather(items) * self.layer.gather(layers)
 
-    def for_users(self, values: Sparse, items: Tensor, layers: Tensor) -> Tensor:
-        """For each user, the sum over their entries of value * item row * layer row; some columns at a time."""
-        least = (
-            8 if items.is_cuda == self.order.is_cuda else 1
-        )  # A cube that streams is short of room, not of time.
-        width = max(least, _TABLE // max(values.pattern.height, 1) // least * least)
-        parts = [
-            values.T @ self.item(some_items.contiguous()).mul_(self.layer(some_layers.contiguous()))
-            for some_items, some_layers in zip(
-                items.split(width, 1), layers.split(width, 1), strict=True
-            )
-        ]
+    def user_mttkrp(self, values: SparseMatrix, items: Tensor, layers: Tensor) -> Tensor:
+        """Sum value * item row * layer row over each user's entries: (users, k).
+
+        This is the matricised tensor times Khatri-Rao product, done a few columns at a time.
+        """
+        is_streaming = items.is_cuda != self._order.is_cuda  # It is then short of room, not time.
+        multiple = 1 if is_streaming else 8
+        columns_that_fit = _FIBRE_TABLE // max(values.pattern.height, 1)
+        width = max(multiple, columns_that_fit // multiple * multiple)
+        parts = []
+        for item_part, layer_part in zip(
+            items.split(width, 1), layers.split(width, 1), strict=True
+        ):
+            products = self.item.gather(item_part.contiguous())
+            products.mul_(self.layer.gather(layer_part.contiguous()))
+            parts.append(values.T @ products)
+            del products
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

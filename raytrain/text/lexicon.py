@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raytrain.errors import RaytrainError
 from raytrain.config import suggestion
-from raytrain.io.paths import StoragePath, PathLike
+from raytrain.errors import RaytrainError
+from raytrain.io.paths import PathLike, StoragePath
 from raytrain.text.corpus import Corpus
 from raytrain.text.mentions import (
     Mentions,

@@ -1,1 +1,1 @@
-"""One loop, and the three things that drive it: this process, Ray Train and Ray Tune."""
+"""The trainer, its checkpoints, and `train`, in this process or on Ray Train."""

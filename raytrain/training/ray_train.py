@@ -24,13 +24,13 @@ from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from raytrain.io import progress
-from raytrain.errors import RaytrainError
-from raytrain.distributed.group import ProcessGroup
-from raytrain.io.polling import every
-from raytrain.io.paths import StoragePath
 from raytrain.distributed import shared_memory
+from raytrain.distributed.group import ProcessGroup
 from raytrain.distributed.resources import Plan, cores, use_threads
+from raytrain.errors import RaytrainError
+from raytrain.io import progress
+from raytrain.io.paths import StoragePath
+from raytrain.io.polling import every
 from raytrain.training.worker import Connected
 
 T = TypeVar("T")
@@ -79,7 +79,10 @@ class _Peers(BackendConfig):
 
 
 def run_on_workers(
-    function: Callable[[ProcessGroup, torch.device], T], plan: Plan, scratch: StoragePath, reviews: int
+    function: Callable[[ProcessGroup, torch.device], T],
+    plan: Plan,
+    scratch: StoragePath,
+    reviews: int,
 ) -> T:
     """Returns the first worker's result. When a worker or its node dies, all start `function` again."""
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from raytrain.io import progress
-from raytrain.io.polling import every
 from raytrain.io.paths import StoragePath
+from raytrain.io.polling import every
 from raytrain.training.job import Listener
 
 _PERIOD = 0.5  # Seconds.

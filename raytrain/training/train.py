@@ -7,18 +7,25 @@ from typing import Any
 
 import torch
 
-from raytrain.distributed import cluster
-from raytrain.io import progress
-from raytrain.data.dataset import Data
-from raytrain.io.folders import Draft, atomic_output, protect, read_manifest
-from raytrain.distributed.group import ProcessGroup
-from raytrain.models.registry import configure, model_class
+from raytrain.config import checks_types, read_yaml
+from raytrain.data.dataset import PreparedData
 from raytrain.data.shard import WORDS
-from raytrain.config import read_yaml
-from raytrain.io.paths import StoragePath, PathLike
-from raytrain.distributed import resources
+from raytrain.distributed import cluster, resources
+from raytrain.distributed.group import ProcessGroup
+from raytrain.errors import printable
+from raytrain.io import progress
+from raytrain.io.atomic import Draft, atomic_output, protect_inputs
+from raytrain.io.manifest import StoredFolder
+from raytrain.io.paths import PathLike, StoragePath
+from raytrain.models import registry
+from raytrain.models.shipping import ShippedModels
+from raytrain.models.tasks import TASKS
+from raytrain.ops.allocator import tune_allocator
 from raytrain.training import relay
-from raytrain.training.job import Job, Listener, require_trainable
+from raytrain.training.fit import fit, load_shard
+from raytrain.training.job import Job, require_trainable
+from raytrain.training.memory import estimate_memory
+from raytrain.training.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -27,24 +34,38 @@ class Trained:
 
     run: str
     model: str
+    task: str
     best_epoch: int
-    valid_rmse: float
+    metrics: dict[str, float]  # The best epoch's validation metric, such as `valid_rmse`.
     workers: int
     device: str
     seconds: float
+
+    @classmethod
+    def read(cls, run: StoragePath) -> "Trained":
+        """Describe a finished run."""
+        manifest = StoredFolder.open(run, "run").manifest
+        metric = TASKS[manifest["task"]].valid_key
+        copied = ("model", "task", "best_epoch", "workers", "device", "seconds")
+        facts = {key: manifest[key] for key in copied}
+        return cls(run=str(run), metrics={metric: manifest[metric]}, **facts)
 
     def __fspath__(self) -> str:
         return self.run
 
     def __str__(self) -> str:
+        task = TASKS[self.task]
         return (
             f"Trained {self.model} on {self.workers} x {self.device} in {self.seconds:.1f} s. "
-            f"Best epoch {self.best_epoch}, validation RMSE {self.valid_rmse:.4f}.\nSaved to {self.run}"
+            f"Best epoch {self.best_epoch}, "
+            f"validation {task.label} {self.metrics[task.valid_key]:.4f}.\n"
+            f"Saved to {printable(self.run)}"
         )
 
 
+@checks_types
 def train(
-    model: str,
+    model: str | type,
     data: PathLike,
     out: PathLike,
     *,
@@ -62,62 +83,89 @@ def train(
 ) -> Trained:
     """Fit `model` to the prepared `data`, and save it as the run `out`.
 
-    `settings` override `config` (a YAML file or a mapping), which overrides the preset. An interrupted call resumes
-    when it is repeated. One worker with no cluster named trains in this process, without Ray.
+    `model` is a name, `module:Class`, or a class. `settings` override `config`, a YAML file or a
+    mapping, which overrides the preset. An interrupted call resumes when it is repeated. One
+    worker with no cluster named trains in this process, without Ray.
     """
-    given = (
-        dict(config or {})
-        if config is None or isinstance(config, Mapping)
-        else read_yaml(StoragePath.of(config))
-    )
-    chosen = configure(model, preset, given | dict(settings or {}))
+    tune_allocator()
+    name = registry.model_name(model)
+    given = _read_config(config) | dict(settings or {})
     job = Job(
-        model,
-        preset or "default",
-        chosen,
-        Data.open(data, all_rows=all_rows),
-        seed,
-        checkpoint_seconds,
+        model=name,
+        preset=preset or "default",
+        settings=registry.configure(name, preset, given).model_dump(mode="json"),
+        data=PreparedData.open(data, all_rows=all_rows),
+        seed=seed,
+        checkpoint_seconds=checkpoint_seconds,
     )
-    require_trainable(model, job.data, workers)
-    run, on_cluster = StoragePath.of(out), cluster.named(address)
-    protect(run, data, config)
+    require_trainable(name, job.data, workers)
+    run = StoragePath.of(out)
+    protect_inputs(run, data, config)
+    uses_ray = cluster.is_named(address) or workers > 1
+
     with ExitStack() as stack:
-        nodes = resources.survey(stack, address, job.data.place, run)
-        plan = resources.plan(nodes, workers, gpus_per_worker, cpus_per_worker)
-        if plan.gpus:
-            job = replace(job, gpu_share=plan.gpus)
+        nodes = stack.enter_context(resources.available_nodes(address, job.data.path, run))
+        placement = resources.place_workers(nodes, workers, gpus_per_worker, cpus_per_worker)
+        if placement.gpus:
+            job = replace(job, gpu_share=placement.gpus)
         else:
-            job.need.require(workers, nodes)
-        draft = stack.enter_context(atomic_output(run, "run", overwrite=overwrite, job=job.fingerprint))
-        progress.say(
-            f"Training {model} on {job.data.total('reviews'):,} reviews with {workers} worker(s)"
-        )
-        if model_class(model).lists[:1] == WORDS and not job.data.manifest["n_words"]:
-            progress.say("The data has no review text, so only the ratings are read")
-        with relay.display("Epoch", chosen.epochs) as listen:
-            if on_cluster or workers > 1:
-                with cluster.connect(address):
-                    run_on_ray(job, draft, plan, listen)
-            else:
-                stack.callback(torch.set_num_threads, torch.get_num_threads())
-                resources.use_threads(
-                    cpus_per_worker or torch.get_num_threads(), job.data.total("reviews")
-                )
-                job.run(draft, ProcessGroup(), torch.device("cuda" if plan.gpus else "cpu"), listen)
-    manifest = read_manifest(run, "run")
-    return Trained(
-        str(run), **{key: manifest[key] for key in Trained.__annotations__ if key != "run"}
+            estimate_memory(job).require(workers, nodes)
+        output = atomic_output(run, "run", overwrite=overwrite, job=job.fingerprint)
+        draft = stack.enter_context(output)
+        _announce(job, workers)
+        listen = stack.enter_context(relay.display(job.model_class.task, job.config.epochs))
+        if uses_ray:
+            stack.enter_context(cluster.connect(address))
+            _run_on_ray(job, draft, placement, listen)
+        else:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            threads = cpus_per_worker or torch.get_num_threads()
+            resources.set_threads(threads, job.data.total("reviews"))
+            device = torch.device("cuda" if placement.gpus else "cpu")
+            _run(job, draft, ProcessGroup(), device, listen)
+    return Trained.read(run)
+
+
+def _read_config(config: PathLike | Mapping[str, Any] | None) -> dict[str, Any]:
+    if config is None or isinstance(config, Mapping):
+        return dict(config or {})
+    return read_yaml(StoragePath.of(config))
+
+
+def _announce(job: Job, workers: int) -> None:
+    reviews = job.data.total("reviews")
+    progress.say(f"Training {job.model} on {reviews:,} reviews with {workers} worker(s)")
+    if set(WORDS) <= set(job.model_class.columns) and not job.data.info.n_words:
+        progress.say("The data has no review text, so only the ratings are read")
+
+
+def _run(
+    job: Job, draft: Draft, group: ProcessGroup, device: torch.device, listen: relay.Listener
+) -> None:
+    worker = Worker(job.data, group, device)
+    histories = fit(
+        job,
+        worker,
+        load_shard(job, worker),
+        checkpoints=draft.work / "checkpoints",
+        run=draft.result,
+        say=lambda message: listen({"message": message}),
     )
+    for history in histories:
+        listen(history[-1])
 
 
-def run_on_ray(job: Job, draft: Draft, plan: resources.Plan, listen: Listener) -> None:
+def _run_on_ray(
+    job: Job, draft: Draft, placement: resources.Placement, listen: relay.Listener
+) -> None:
     from raytrain.training.ray_train import run_on_workers
 
     news = draft.scratch / "progress.json"
+    shipped = ShippedModels.pack([job.model])
 
     def work(group: ProcessGroup, device: torch.device) -> None:
-        job.run(draft, group, device, relay.Sender(news) if group.rank == 0 else lambda event: None)
+        shipped.install()
+        _run(job, draft, group, device, relay.Sender(news) if group.rank == 0 else lambda _: None)
 
     with relay.receiving(news, listen):
-        run_on_workers(work, plan, draft.scratch, job.data.total("reviews"))
+        run_on_workers(work, placement, draft.scratch, job.data.total("reviews"))

@@ -1,4 +1,4 @@
-"""The one training loop. A process on its own, Ray Train and Ray Tune all drive it; it imports no Ray."""
+"""The one training loop. A single process, Ray Train and Ray Tune all drive it. It needs no Ray."""
 
 import math
 import time
@@ -8,131 +8,153 @@ from typing import Any
 
 import torch
 
-from raytrain.errors import DivergedError
-from raytrain.models.base import Model, ModelConfig, Setup, Weights, predict
-from raytrain.distributed.group import ProcessGroup
 from raytrain.data.shard import TARGET, Shard
+from raytrain.distributed.group import ProcessGroup
+from raytrain.errors import DivergedError
+from raytrain.io.weights import Weights
+from raytrain.models import building
+from raytrain.models.base import Model, ModelConfig
+from raytrain.models.training_data import TrainingData
 
-Epoch = dict[str, float]
+Metrics = dict[str, float]  # Of one epoch: its number, seconds, losses and validation metric.
 
 
 @dataclass
-class Progress:
+class TrainerState:
     """All that an interrupted fit needs in order to go on."""
 
-    history: list[Epoch] = field(default_factory=list)
+    history: list[Metrics] = field(default_factory=list)
     best_epoch: int = 0
-    best: Weights = field(default_factory=Weights)
-    latest: Weights = field(default_factory=Weights)
+    best: Weights = field(default_factory=Weights)  # The training state after `best_epoch`.
+    latest: Weights = field(default_factory=Weights)  # And after `epoch`.
 
     @property
-    def best_rmse(self) -> float:
-        return self.history[self.best_epoch - 1]["valid_rmse"] if self.best_epoch else math.inf
+    def epoch(self) -> int:
+        """The number of finished epochs."""
+        return len(self.history)
 
 
-class Fit:
-    """With `stream_to`, the shard is on the host and the model works on that GPU."""
+class Trainer:
+    """Fits one worker's part of a model.
+
+    It trains on the train rows with early stopping. Then it carries the best epoch's model on for
+    `final_epochs`, over the validation rows too.
+
+    Args:
+        model_class: The model.
+        config: Its settings.
+        shard: This worker's train and validation rows.
+        group: The workers.
+        seed: The run's seed.
+        stream_to: A GPU for the model to work on, while `shard` stays on the host.
+    """
 
     def __init__(
         self,
-        model: type[Model[Any]],
+        model_class: type[Model[Any]],
         config: ModelConfig,
         shard: Shard,
         group: ProcessGroup,
         seed: int,
         stream_to: torch.device | None = None,
     ) -> None:
-        self.model_class, self.config, self.shard, self.group, self.seed = (
-            model,
-            config,
-            shard,
-            group,
-            seed,
-        )
-        self.stream_to, self.progress = stream_to, Progress()
+        self.model_class = model_class
+        self.task = model_class.task
+        self.config = config
+        self.shard = shard
+        self.group = group
+        self.seed = seed
+        self.stream_to = stream_to
+        self.state = TrainerState()
 
-    def build(self, *, hold_out: bool) -> Model[Any]:
-        shard, everything = self.shard, self.model_class.uses_auxiliary
+    @property
+    def best_value(self) -> float:
+        """The validation metric of the best epoch so far."""
+        if not self.state.best_epoch:
+            return self.task.worst
+        return self.state.history[self.state.best_epoch - 1][self.task.valid_key]
 
-        def divide() -> tuple[Shard, Shard]:
-            held = shard.valid & hold_out
-            return shard.select(
-                ~held if everything else ~held & (shard.domain == TARGET)
-            ), shard.select(held)
+    def build_model(self, *, hold_out: bool) -> Model[Any]:
+        """Make a model that is ready to train, with or without holding the validation rows out."""
+        shard = self.shard
+        uses_auxiliary = self.model_class.uses_auxiliary
 
-        train, valid = shard.remember("division", (hold_out, everything), divide)
-        model = self.model_class(self.config, Setup(train, valid, self.group, self.seed))
-        if self.stream_to:
-            model.stream_to(self.stream_to)
+        def split() -> tuple[Shard, Shard]:
+            is_valid = shard.valid & hold_out
+            is_train = ~is_valid if uses_auxiliary else ~is_valid & (shard.domain == TARGET)
+            return shard.select(is_train), shard.select(is_valid)
+
+        train, valid = shard.cached("split", (hold_out, uses_auxiliary), split)
+        data = TrainingData(train, valid, self.group, self.seed)
+        model = building.build_model(self.model_class, self.config, data)
+        if self.stream_to is not None:
+            model.to(self.stream_to)
+        building.attach_optimizers(model)
         return model
 
-    def epochs(self) -> Iterator[Epoch]:
-        """Train on the training rows, until `epochs` or `patience` runs out."""
-        config, progress = self.config, self.progress
-        model = self.build(hold_out=True)
-        if progress.history:
-            model.restore(progress.latest)
-        while (done := len(progress.history)) < config.epochs and done - progress.best_epoch < (
-            config.patience or math.inf
-        ):
+    def epochs(self) -> Iterator[Metrics]:
+        """Train on the train rows, from `state` on, and yield each epoch's metrics."""
+        state = self.state
+        model = self.build_model(hold_out=True)
+        if state.epoch:
+            building.load_training_state(model, state.latest)
+        for epoch in range(state.epoch + 1, self.config.epochs + 1):
+            if self._is_out_of_patience():
+                break
             started = time.perf_counter()
-            losses = self._epoch(model, done + 1)
-            measured = losses | {"valid_rmse": self._validate(model)}
-            self._require_finite(measured, done + 1)
-            progress.latest = model.state()
-            # A gain within rounding doesn't count, or the number of workers could change the chosen epoch.
-            if measured["valid_rmse"] < progress.best_rmse * (1 - 1e-5):
-                progress.best_epoch, progress.best = done + 1, progress.latest.copy()
-            progress.history.append(
-                {"epoch": done + 1, "seconds": time.perf_counter() - started} | measured
-            )
-            yield progress.history[-1]
+            metrics = self._train_epoch(model, epoch)
+            value = self._validate(model)
+            metrics[self.task.valid_key] = value
+            _require_finite(metrics, epoch)
+
+            state.latest = building.training_state(model)
+            if self.task.improves(value, self.best_value):
+                state.best_epoch = epoch
+                state.best = state.latest.clone()
+            seconds = time.perf_counter() - started
+            state.history.append({"epoch": epoch, "seconds": seconds} | metrics)
+            yield state.history[-1]
 
     def finish(self) -> Weights:
-        """The best epoch's model, carried on to the validation rows."""
-        progress = self.progress
-        progress.latest = Weights()  # Free it, before the larger model is built.
-        model = self.build(hold_out=False)
-        model.restore(progress.best.copy())
-        for number in range(self.config.final_epochs):
-            self._require_finite(
-                self._epoch(model, progress.best_epoch + number + 1),
-                progress.best_epoch + number + 1,
-            )
-        return model.export()
+        """Carry the best epoch's model on over the validation rows too, and export it."""
+        state = self.state
+        state.latest = Weights()  # Free it, before the larger model is built.
+        model = self.build_model(hold_out=False)
+        building.load_training_state(model, state.best)
+        for epoch in range(state.best_epoch + 1, state.best_epoch + self.config.final_epochs + 1):
+            self._train_epoch(model, epoch)
+        return model.eval().export()
 
-    def run(self) -> Weights:
+    def fit(self) -> Weights:
+        """Run `epochs` to the end, and then `finish`."""
         for _ in self.epochs():
             pass
         return self.finish()
 
-    @staticmethod
-    def _epoch(model: Model[Any], number: int) -> Epoch:
+    def _is_out_of_patience(self) -> bool:
+        patience = self.config.patience
+        return patience is not None and self.state.epoch - self.state.best_epoch >= patience
+
+    def _train_epoch(self, model: Model[Any], epoch: int) -> Metrics:
         try:
-            return model.epoch(number)
-        except (
-            torch.linalg.LinAlgError
-        ):  # Only replicated systems are solved so: every worker is here.
-            return {"a system of equations": math.nan}
+            losses = model.train().train_epoch(epoch)
+        except torch.linalg.LinAlgError:  # Only replicated systems raise, so every worker is here.
+            losses = {"a system of equations": math.nan}
+        metrics = {name: float(loss) for name, loss in (losses or {}).items()}
+        _require_finite(metrics, epoch)
+        return metrics
 
     def _validate(self, model: Model[Any]) -> float:
-        valid = model.valid
-        scores = predict(
-            self.model_class,
-            self.config,
-            model.export(),
-            valid.user,
-            valid.item,
-            valid.catalogue.scale,
-        )
-        squares, count = self.group.total(
-            torch.stack([(scores - valid.rating).square(), torch.ones_like(scores)], 1)
-        )
-        return float((squares / count.clamp(min=1)).sqrt())
+        """Score from the exported weights, as a loaded run will."""
+        weights = model.eval().export()
+        scorer = building.build_scorer(self.model_class, self.config, self.shard.info, weights)
+        return self.task.validate(scorer, model.data)
 
-    def _require_finite(self, measured: Epoch, epoch: int) -> None:
-        if broken := [name for name, value in measured.items() if not math.isfinite(value)]:
+
+def _require_finite(metrics: Metrics, epoch: int) -> None:
+    for name, value in metrics.items():
+        if not math.isfinite(value):
             raise DivergedError(
-                f"training diverged in epoch {epoch}: {broken[0]} is {measured[broken[0]]}; "
+                f"training diverged in epoch {epoch}: {name} is {value}; "
                 "lower the learning rate or the weights of the losses, or raise the penalties"
             )

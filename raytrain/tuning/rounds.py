@@ -1,137 +1,145 @@
-"""A sweep's two rounds of trials: the search, and the training of its winners."""
+"""A sweep's two rounds of trials: the search, and the refit of its winners."""
 
 import re
 import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raytrain.io import progress
-from raytrain.io.tensorboard import write_curves
 from raytrain.errors import RaytrainError
-from raytrain.io.folders import Draft, kind_of
+from raytrain.io import layout, progress
+from raytrain.io.atomic import Draft
+from raytrain.io.manifest import kind_of
+from raytrain.io.tensorboard import write_curves
 from raytrain.tuning.driver import run_trials
-from raytrain.tuning.ledger import Ledger, Record
-from raytrain.tuning.points import count_trials, trial_config, trials
-from raytrain.tuning.trial import Context
+from raytrain.tuning.ledger import Ledger, TrialRecord, Winner
+from raytrain.tuning.points import TrialConfig, count_trials, remaining_trials, trial_config
+from raytrain.tuning.trial import SweepContext
 
-_LOG_PERIOD = 30.0  # Seconds.
+_LOG_SECONDS = 30.0
 
 
 def _file_name(*parts: object) -> str:
-    return re.sub(r"[^\w=-]+", "_", " ".join(str(part) for part in parts if part != "")).strip("_")[
-        :150
-    ]
+    text = " ".join(str(part) for part in parts if part != "")
+    return re.sub(r"[^\w=-]+", "_", text).strip("_")[:150]
 
 
 @dataclass(frozen=True)
 class Rounds:
-    context: Context
+    """Runs a sweep's trials into its draft, `slots` at a time."""
+
+    context: SweepContext
     draft: Draft
     slots: int
 
-    def search(self, callbacks: list[Any]) -> Ledger:
-        context, spec, ledger = self.context, self.context.spec, Ledger(self.draft.work / "trials")
-        total, logged = count_trials(spec, len(context.variants)), time.monotonic()
-        progress.say(
-            f"Running {total - len(ledger):,} trials"
-            + (f"; {len(ledger):,} are done already" if ledger else "")
-        )
-
-        def record(done: Record) -> None:
-            nonlocal logged
-            board = (
-                self.draft.work / "tensorboard" / _file_name(done.label, done.variant, done.trial)
-            )
-            write_curves(board, [{"valid_rmse": rmse} for rmse in done.curve])
-            ledger.add(done)
-            update(len(ledger), "")
-            if not progress.console.is_terminal and time.monotonic() > logged + _LOG_PERIOD:
-                progress.say(f"{len(ledger):,} of {total:,} trials")
-                logged = time.monotonic()
-
-        with progress.bar("Trials", total) as update:
-            configs = trials(spec, list(context.variants), ledger)
-            run_trials(
-                configs,
-                context,
-                ledger,
-                record,
-                slots=self.slots,
-                storage=self.draft.scratch,
-                callbacks=callbacks,
-            )
-        if len(ledger) < total:
-            raise RaytrainError(
-                f"the sweep ended after {len(ledger):,} of {total:,} trials; repeat the command to resume"
-            )
-        (self.draft.work / "tensorboard").copy_to(self.draft.result / "tensorboard")
-        return ledger
-
-    def crown(self, ledger: Ledger) -> list[dict[str, Any]]:
-        """Train the winners into the result. Errors on different data don't compare: `best` is the last variant's."""
-        context, spec, won = self.context, self.context.spec, ledger.winners()
-        if not won:
-            self.draft.work.remove()
-            raise RaytrainError(
-                f"every trial failed. The first: {next(iter(ledger.values())).error}"
-            )
-        entries = {entry.label: entry for entry in spec.models}
-        keys = [
-            (label, variant)
-            for variant in context.variants
-            for label in entries
-            if (label, variant) in won
-        ]
-        best = min((key for key in keys if key[1] == keys[-1][1]), key=lambda key: won[key][0])
-
-        def config(key: tuple[str, str], seed: int) -> dict[str, Any]:
-            record = won[key][1]
-            return trial_config(
-                entries[record.label],
-                record.variant,
-                record.point,
-                seed,
-                record.settings,
-                save=True,
-            )
-
-        runs = {"best": config(best, spec.seeds[0])}
-        names = {
-            key: [f"runs/{n}-{_file_name(*key, f'seed={seed}')}" for seed in spec.seeds]
-            for n, key in enumerate(keys)
-        }
-        if spec.keep == "finalists":
-            runs |= {
-                name: config(key, seed)
-                for key in keys
-                for name, seed in zip(names[key], spec.seeds, strict=True)
-            }
-        missing = {c["trial"]: c for c in runs.values() if kind_of(context.run(c["trial"])) is None}
-        if missing:
-            progress.say(f"Training {len(missing)} winner(s) to the end")
-        done: list[Record] = []
+    def _run(
+        self,
+        configs: Iterator[TrialConfig],
+        ledger: Ledger,
+        record: Callable[[TrialRecord], None],
+        callbacks: Sequence[Any] = (),
+    ) -> None:
         run_trials(
-            iter(missing.values()),
-            context,
+            configs,
+            self.context,
             ledger,
-            done.append,
+            record,
             slots=self.slots,
             storage=self.draft.scratch,
-            callbacks=[],
+            callbacks=list(callbacks),
         )
-        for failed in (record for record in done if record.error):
+
+    def search(self, callbacks: Sequence[Any]) -> Ledger:
+        """Run every trial that an earlier attempt hasn't finished."""
+        spec = self.context.spec
+        variants = list(self.context.variants)
+        ledger = Ledger(self.draft.work / "trials", spec.task)
+        curves = self.draft.work / layout.TENSORBOARD
+        total = count_trials(spec, len(variants))
+        earlier = f"; {len(ledger):,} are done already" if ledger else ""
+        progress.say(f"Running {total - len(ledger):,} trials{earlier}")
+        last_line = time.monotonic()
+
+        def record(trial: TrialRecord) -> None:
+            nonlocal last_line
+            history = [{spec.task.valid_key: metric} for metric in trial.curve]
+            write_curves(curves / _file_name(trial.label, trial.variant, trial.trial), history)
+            ledger.add(trial)
+            update_bar(len(ledger), "")
+            if not progress.console.is_terminal and time.monotonic() > last_line + _LOG_SECONDS:
+                progress.say(f"{len(ledger):,} of {total:,} trials")
+                last_line = time.monotonic()
+
+        with progress.bar("Trials", total) as update_bar:
+            self._run(remaining_trials(spec, variants, ledger), ledger, record, callbacks)
+        if len(ledger) < total:
             raise RaytrainError(
-                f"the winning settings of {failed.label} failed when trained to the end: {failed.error}"
+                f"the sweep ended after {len(ledger):,} of {total:,} trials; "
+                "repeat the command to resume"
             )
-        for name, run in runs.items():
-            context.run(run["trial"]).copy_to(self.draft.result / name)
-        return [
-            {
-                "label": key[0],
-                "variant": key[1],
-                "valid_rmse": won[key][0],
-                "settings": won[key][1].settings,
+        curves.copy_to(self.draft.result / layout.TENSORBOARD)
+        return ledger
+
+    def refit_best(self, ledger: Ledger) -> list[dict[str, Any]]:
+        """Train the winners as runs of the result, and describe them for its manifest.
+
+        Metrics on different data don't compare, so the best run is among the last variant's.
+        """
+        spec = self.context.spec
+        winners = self._winners_in_order(ledger)
+        last_variant = winners[-1].record.variant
+        comparable = [winner for winner in winners if winner.record.variant == last_variant]
+        best = min(comparable, key=lambda winner: spec.task.as_cost(winner.metric))
+
+        runs = {layout.BEST_RUN: self._config_to_save(best.record, spec.seeds[0])}
+        descriptions = []
+        for number, winner in enumerate(winners):
+            record = winner.record
+            kept = {}
+            for seed in spec.seeds if spec.keep == "finalists" else ():
+                name = _file_name(record.label, record.variant, f"seed={seed}")
+                kept[f"{layout.FINALISTS}/{number}-{name}"] = self._config_to_save(record, seed)
+            runs |= kept
+            description = {
+                "label": record.label,
+                "variant": record.variant,
+                spec.task.valid_key: winner.metric,
+                "settings": record.settings,
+                "best": winner is best,
+                "runs": list(kept),
             }
-            | {"best": key == best, "runs": names[key] if spec.keep == "finalists" else []}
-            for key in keys
-        ]
+            descriptions.append(description)
+        self._make_runs(runs, ledger)
+        return descriptions
+
+    def _winners_in_order(self, ledger: Ledger) -> list[Winner]:
+        winners = ledger.winners()
+        if not winners:
+            self.draft.work.remove()
+            first = next(iter(ledger.values()))
+            raise RaytrainError(f"every trial failed. The first: {first.error}")
+        labels = [entry.label for entry in self.context.spec.models]
+        keys = [(label, variant) for variant in self.context.variants for label in labels]
+        return [winners[key] for key in keys if key in winners]
+
+    def _config_to_save(self, record: TrialRecord, seed: int) -> TrialConfig:
+        entry = next(entry for entry in self.context.spec.models if entry.label == record.label)
+        return trial_config(entry, record.variant, record.point, seed, record.settings, save=True)
+
+    def _make_runs(self, runs: dict[str, TrialConfig], ledger: Ledger) -> None:
+        """Train those runs that no trial has saved yet, and copy all into the result by name."""
+        folder_of = self.context.run_folder
+        configs = {config["trial"]: config for config in runs.values()}
+        missing = [config for trial, config in configs.items() if not kind_of(folder_of(trial))]
+        if missing:
+            progress.say(f"Training {len(missing)} winner(s) to the end")
+        records: list[TrialRecord] = []
+        self._run(iter(missing), ledger, records.append)
+        for record in records:
+            if record.error:
+                raise RaytrainError(
+                    f"the winning settings of {record.label} failed when trained to the end: "
+                    f"{record.error}"
+                )
+        for name, config in runs.items():
+            folder_of(config["trial"]).copy_to(self.draft.result / name)

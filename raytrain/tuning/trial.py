@@ -1,93 +1,108 @@
 """What Ray Tune runs: one fit, inside a reused actor or on workers of Ray Train."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import torch
 from ray import tune
 
-from raytrain.data.dataset import Data
-from raytrain.errors import DivergedError
-from raytrain.distributed.group import ProcessGroup
-from raytrain.models.registry import model_class
+from raytrain.data.dataset import PreparedData
 from raytrain.data.shard import Shard
-from raytrain.io.paths import StoragePath, StorageError
-from raytrain.tuning.spec import Asha, Spec
+from raytrain.distributed.group import ProcessGroup
+from raytrain.distributed.resources import Placement, set_threads
+from raytrain.errors import DivergedError, StorageError
+from raytrain.io.paths import StoragePath
+from raytrain.models.registry import model_class
+from raytrain.models.shipping import ShippedModels
+from raytrain.ops.allocator import tune_allocator
+from raytrain.training.fit import fit, load_shard
 from raytrain.training.job import Job
-from raytrain.training.trainer import Epoch
-from raytrain.distributed.resources import Plan, use_threads
+from raytrain.training.memory import choose_data_device
+from raytrain.training.trainer import Metrics
 from raytrain.training.worker import Worker
+from raytrain.tuning.points import TrialConfig
+from raytrain.tuning.spec import Spec
 
-_PERIOD = (
-    1.0  # Seconds. A report waits for Tune's answer, so between ASHA's rungs they are spaced out.
-)
+# A report waits for Tune's answer, so between ASHA's rungs they are spaced out.
+_REPORT_SECONDS = 1.0
+_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Context:
+class SweepContext:
     """What all the trials of a sweep have in common."""
 
     spec: Spec
-    variants: dict[str, Data]
-    plan: Plan
+    variants: dict[str, PreparedData]
+    placement: Placement
     work: StoragePath
+    shipped: ShippedModels
 
-    def job(self, config: dict[str, Any]) -> Job:
+    def job(self, config: TrialConfig) -> Job:
+        """Return the job of a trial."""
         entry = next(entry for entry in self.spec.models if entry.label == config["label"])
-        data = self.variants[config["variant"]]
-        settings, share = entry.config(config["settings"]), self.plan.gpus
         return Job(
-            entry.model, entry.preset or "default", settings, data, config["seed"], gpu_share=share
+            model=entry.model,
+            preset=entry.preset or "default",
+            settings=entry.config(config["settings"]).model_dump(mode="json"),
+            data=self.variants[config["variant"]],
+            seed=config["seed"],
+            gpu_share=self.placement.gpus,
         )
 
-    def folder(self, trial: str) -> StoragePath:
-        """For the checkpoints and the messages of a trial, while it runs."""
+    def trial_folder(self, trial: str) -> StoragePath:
+        """Return where a trial keeps its checkpoints and messages, while it runs."""
         return self.work / "running" / trial
 
-    def run(self, trial: str) -> StoragePath:
+    def stop_file(self, trial: str) -> StoragePath:
+        """Return the file that asks a trial on several workers to stop."""
+        return self.trial_folder(trial) / "stop"
+
+    def run_folder(self, trial: str) -> StoragePath:
+        """Return where a trial with `save` writes its RUN."""
         return self.work / "runs" / trial
 
 
-def is_rung(asha: Asha | None, epoch: int) -> bool:
-    return asha is not None and any(
-        epoch == asha.grace * asha.reduction**k for k in range(epoch.bit_length())
-    )
-
-
 class _Reporter:
-    def __init__(self, asha: Asha | None) -> None:
-        self.asha, self.curve = asha, list[float]()
-        self.started = self.reported = time.monotonic()
-        self.latest: Epoch = {}
+    """Tells Tune of a trial's epochs: at each of ASHA's rungs, and now and then between."""
 
-    def hear(self, history: list[Epoch]) -> None:
-        for epoch in history[len(self.curve) :]:
-            self.curve.append(epoch["valid_rmse"])
-            self.latest = epoch
-            if is_rung(self.asha, len(self.curve)) or time.monotonic() > self.reported + _PERIOD:
+    def __init__(self, spec: Spec) -> None:
+        self.task = spec.task
+        self.asha = spec.scheduler
+        self.curve: list[float] = []
+        self.latest: Metrics = {}
+        self.started = self.last_report = time.monotonic()
+
+    def update(self, history: list[Metrics]) -> None:
+        for metrics in history[len(self.curve) :]:
+            self.curve.append(metrics[self.task.valid_key])
+            self.latest = metrics
+            is_rung = self.asha is not None and self.asha.is_rung(len(self.curve))
+            if is_rung or time.monotonic() > self.last_report + _REPORT_SECONDS:
                 tune.report(self.result())
-                self.reported = time.monotonic()
+                self.last_report = time.monotonic()
 
     def result(self) -> dict[str, Any]:
-        best, seconds = min(self.curve, default=float("inf")), time.monotonic() - self.started
         return self.latest | {
             "epoch": len(self.curve),
-            "best_rmse": best,
-            "seconds": seconds,
+            self.task.best_key: min(self.curve, key=self.task.as_cost, default=self.task.worst),
+            "seconds": time.monotonic() - self.started,
             "curve": self.curve.copy(),
         }
 
 
-def run_trial(config: dict[str, Any], context: Context) -> None:
-    """A failure is reported as a result, which spares the actor and the data that it has loaded."""
-    reporter, outcome = _Reporter(context.spec.scheduler), {"status": "finished"}
+def run_trial(config: TrialConfig, context: SweepContext) -> None:
+    """Run one trial. A failure is reported as a result, which spares the actor and its data."""
+    tune_allocator()
+    context.shipped.install()
+    reporter = _Reporter(context.spec)
+    outcome = {"status": "finished"}
     try:
-        if context.plan.workers > 1:
+        if context.placement.workers > 1:
             _on_workers(config, context, reporter)
         else:
             _in_this_actor(config, context, reporter)
@@ -101,77 +116,65 @@ def run_trial(config: dict[str, Any], context: Context) -> None:
 
 
 def _fit(
-    config: dict[str, Any],
-    context: Context,
-    worker: Worker,
-    shard: Shard,
-    tell: Callable[[list[Epoch]], bool],
-) -> None:
-    """`tell` hears the history so far, and says whether to stop."""
-    job, started = context.job(config), time.perf_counter()
-    fit = job.fit(shard, worker)
-    for _ in job.epochs(
-        fit, worker, context.folder(config["trial"]) / "checkpoints", lambda message: None
-    ):
-        if tell(fit.progress.history):
-            return
-    tell(fit.progress.history)
-    if config["save"]:
-        job.save(fit, worker, context.run(config["trial"]), started)
-
-
-@lru_cache(maxsize=1)
-def _shard(place: StoragePath, fingerprint: str, lists: tuple[str, ...], device: torch.device) -> Shard:
-    data = Data.open(place)
-    return data.shard(range(len(data.buckets)), lists, device)
-
-
-def _in_this_actor(config: dict[str, Any], context: Context, reporter: _Reporter) -> None:
-    data, device = (
-        context.variants[config["variant"]],
-        torch.device("cuda" if context.plan.gpus else "cpu"),
-    )
-    lists = tuple(
-        sorted({name for entry in context.spec.models for name in model_class(entry.model).lists})
-    )
-    use_threads(context.plan.cpus, data.total("reviews"))
-    worker = Worker(data, ProcessGroup(), device)
-    shard = _shard(
-        data.place, data.manifest["fingerprint"], lists, context.job(config).home(worker)
+    config: TrialConfig, context: SweepContext, worker: Worker, shard: Shard
+) -> Iterator[list[Metrics]]:
+    trial = config["trial"]
+    return fit(
+        context.job(config),
+        worker,
+        shard,
+        checkpoints=context.trial_folder(trial) / "checkpoints",
+        run=context.run_folder(trial) if config["save"] else None,
+        say=lambda message: None,
     )
 
-    def tell(history: list[Epoch]) -> bool:
-        reporter.hear(history)
-        return False
 
-    _fit(config, context, worker, shard, tell)
+_cached_shard: dict[tuple[Any, ...], Shard] = {}  # The one that this actor read last.
 
 
-def _on_workers(config: dict[str, Any], context: Context, reporter: _Reporter) -> None:
-    """The workers are asked to stop, by a file. Killing the trial instead would leave their resources held."""
+def _in_this_actor(config: TrialConfig, context: SweepContext, reporter: _Reporter) -> None:
+    job = context.job(config)
+    data = job.data
+    set_threads(context.placement.cpus, data.total("reviews"))
+    worker = Worker(data, ProcessGroup(), torch.device("cuda" if context.placement.gpus else "cpu"))
+    device = choose_data_device(job, worker)
+    models = [model_class(entry.model) for entry in context.spec.models]
+    columns = tuple(sorted({name for model in models for name in model.columns}))
+    key = (data.manifest["fingerprint"], columns, device)
+    if key not in _cached_shard:
+        _cached_shard.clear()
+        _cached_shard[key] = data.read_shard(worker.buckets, columns, device)
+    for history in _fit(config, context, worker, _cached_shard[key]):
+        reporter.update(history)
+
+
+def _on_workers(config: TrialConfig, context: SweepContext, reporter: _Reporter) -> None:
+    """The workers are asked to stop, by a file. Killing the trial would leave their resources held."""
     from raytrain.training.ray_train import run_on_workers
 
-    folder, job = context.folder(config["trial"]), context.job(config)
+    job = context.job(config)
+    folder = context.trial_folder(config["trial"])
+    history_file = folder / "history.json"
 
-    def work(group: ProcessGroup, device: torch.device) -> list[Epoch]:
-        worker, heard, due = Worker(job.data, group, device), list[Epoch](), 0.0
+    def work(group: ProcessGroup, device: torch.device) -> list[Metrics]:
+        context.shipped.install()
+        worker = Worker(job.data, group, device)
+        history: list[Metrics] = []
+        due = 0.0
+        for history in _fit(config, context, worker, load_shard(job, worker)):
+            should_stop = False
+            if worker.is_leader and time.monotonic() > due:
+                history_file.write_json(history)
+                should_stop = context.stop_file(config["trial"]).exists()
+                due = time.monotonic() + _POLL_SECONDS
+            if worker.any(should_stop):
+                break
+        return history
 
-        def tell(history: list[Epoch]) -> bool:
-            nonlocal due
-            heard[:], stop = history, False
-            if worker.leads and time.monotonic() > due:
-                (folder / "history.json").write_json(history)
-                due, stop = time.monotonic() + _PERIOD / 4, (folder / "stop").exists()
-            return worker.anyone(stop)
-
-        _fit(config, context, worker, job.load(worker), tell)
-        return heard
-
+    reviews = job.data.total("reviews")
     with ThreadPoolExecutor(1) as pool:
-        training = pool.submit(
-            run_on_workers, work, context.plan, folder, job.data.total("reviews")
-        )
-        while wait([training], _PERIOD / 4).not_done:
+        training = pool.submit(run_on_workers, work, context.placement, folder, reviews)
+        while wait([training], _POLL_SECONDS).not_done:
             with suppress(OSError, ValueError):
-                reporter.hear((folder / "history.json").read_json())
-        reporter.hear(training.result())
+                reporter.update(history_file.read_json())
+        reporter.update(training.result())

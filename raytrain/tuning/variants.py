@@ -1,68 +1,59 @@
-"""The versions of DATA that a sweep trains on, each prepared once."""
+"""The variants of DATA that a sweep trains on, each prepared once."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from raytrain.io import progress
-from raytrain.data.dataset import Data
-from raytrain.errors import RaytrainError
-from raytrain.io.folders import fingerprint, kind_of
+from raytrain.data.dataset import PreparedData
 from raytrain.data.prepare import prepare
 from raytrain.data.prepare.config import PrepareConfig
+from raytrain.errors import RaytrainError
+from raytrain.io import progress
+from raytrain.io.manifest import fingerprint, kind_of
 from raytrain.io.paths import StoragePath
 from raytrain.tuning.spec import Spec
 
-
-@dataclass(frozen=True)
-class Variant:
-    changes: dict[str, Any]
-    data: Data
-
-    @property
-    def name(self) -> str:
-        return ", ".join(f"{key}={value}" for key, value in self.changes.items())
+Changes = dict[str, Any]  # To the arguments of `prepare`.
 
 
-def wanted_changes(spec: Spec, data: Data) -> list[dict[str, Any]]:
-    """Checked, and without repeats."""
-    config, wanted = data.manifest["config"], spec.variants
-    if (
-        "train_share" in spec.prepare
-        and "split" not in spec.prepare
-        and config["split"].startswith("column:")
-    ):
-        progress.say(
-            f"{data.place} is split by a column, so the sweep's train_share does not apply"
-        )
-        wanted = [
-            {key: value for key, value in changes.items() if key != "train_share"}
-            for changes in wanted
-        ]
+def variant_name(changes: Changes) -> str:
+    """Name a variant by its changes. DATA as it is has the empty name."""
+    return ", ".join(f"{key}={value}" for key, value in changes.items())
+
+
+def wanted_changes(spec: Spec, data: PreparedData) -> list[Changes]:
+    """Return each variant's changes, checked and without repeats."""
+    config = data.manifest["config"]
+    wanted = spec.variants
+    keeps_given_split = "split" not in spec.prepare and config["split"].startswith("column:")
+    if "train_share" in spec.prepare and keeps_given_split:
+        progress.say(f"{data.path} has a given split, so the sweep's train_share does not apply")
+        for changes in wanted:
+            del changes["train_share"]
+    recorded = {key: config[key] for key in PrepareConfig.model_fields if key in config}
     for changes in wanted:
-        PrepareConfig.checked(
-            {key: config[key] for key in PrepareConfig.model_fields} | changes,
-            "the sweep's prepare",
-        )
+        PrepareConfig.checked(recorded | changes, "the sweep's prepare")
         if config | changes != config and config["files"] is None:
             raise RaytrainError(
-                f"the sweep prepares {data.place} again, but that was made from a table, not from files"
+                f"the sweep prepares {data.path} again, "
+                "but that was made from a table, not from files"
             )
     return list({repr(changes): changes for changes in wanted}.values())
 
 
 def make_variant(
-    changes: dict[str, Any], data: Data, folder: StoragePath, address: str | None
-) -> Variant:
-    config, out = data.manifest["config"], folder / fingerprint(changes)
+    changes: Changes, data: PreparedData, folder: StoragePath, address: str | None
+) -> PreparedData:
+    """Prepare DATA's input files again with these changes, unless `folder` has that already."""
+    config = data.manifest["config"]
     if config | changes == config:
-        return Variant(changes, data)
+        return data
+    out = folder / fingerprint(changes)
     if kind_of(out) is None:
-        progress.say(f"Preparing {Variant(changes, data).name}")
+        progress.say(f"Preparing {variant_name(changes)}")
         prepare(**config | changes, out=out, address=address)
-    made = Data.open(out)
-    if made.manifest["input"] != data.manifest["input"]:
+    variant = PreparedData.open(out)
+    if variant.manifest["input"] != data.manifest["input"]:
         out.remove()
         raise RaytrainError(
-            f"the files that {data.place} was made from have changed; prepare it again"
+            f"the files that {data.path} was made from have changed; prepare it again"
         )
-    return Variant(changes, made)
+    return variant

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.config import suggestion
+from raytrain.errors import RaytrainError, argument
 
 _UCSD = "https://mcauleylab.ucsd.edu"
 _CATEGORIES_OF_EVERY_YEAR = (

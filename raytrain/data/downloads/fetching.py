@@ -12,11 +12,11 @@ from typing import BinaryIO
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
-from raytrain.errors import RaytrainError
-from raytrain.data.readers.blobs import Blob
 from raytrain.data.downloads.catalogue import look_up
-from raytrain.io.progress import bar, say
+from raytrain.data.readers.blobs import Blob
+from raytrain.errors import RaytrainError
 from raytrain.io.paths import StoragePath
+from raytrain.io.progress import bar, say
 
 RETRY_SECONDS = (1.0, 3.0)
 _TIMEOUT_SECONDS = 30

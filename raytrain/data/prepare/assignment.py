@@ -6,7 +6,6 @@ from functools import partial
 import polars as pl
 
 from raytrain.data import keys
-from raytrain.io.folders import bucket_name
 from raytrain.data.prepare.digest import digest
 from raytrain.data.prepare.splits import SplitThresholds
 from raytrain.data.prepare.work import (
@@ -18,6 +17,7 @@ from raytrain.data.prepare.work import (
     is_shared_user,
 )
 from raytrain.distributed.runner import Runner
+from raytrain.io.folders import bucket_name
 from raytrain.io.paths import StoragePath
 from raytrain.text import DOMAINS
 

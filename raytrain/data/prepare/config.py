@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.config import Settings
-from raytrain.io.paths import StoragePath, PathLike
+from raytrain.errors import RaytrainError, argument
+from raytrain.io.paths import PathLike, StoragePath
 from raytrain.text.learning import AspectSource
 from raytrain.text.naming import parse_list
 

@@ -9,10 +9,10 @@ from functools import partial
 
 import polars as pl
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.prepare.repeats import MergedRows
 from raytrain.data.prepare.work import StageStore, StreamingReducer
 from raytrain.distributed.runner import Runner
+from raytrain.errors import RaytrainError, argument
 from raytrain.text import DOMAINS
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from raytrain.data import keys
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.prepare.repeats import MergedRows
 from raytrain.data.prepare.work import AUXILIARY, TARGET
+from raytrain.errors import RaytrainError, argument
 from raytrain.text import DOMAINS
 
 

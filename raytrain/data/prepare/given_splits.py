@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.prepare.work import TEST, TRAIN, VALID
+from raytrain.errors import RaytrainError, argument
 
 SPLIT_NAMES = {
     "train": TRAIN,

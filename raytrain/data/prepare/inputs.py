@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from raytrain.data import readers
-from raytrain.errors import RaytrainError, argument
-from raytrain.data.readers.locating import expand_glob
-from raytrain.data.readers.scales import Scale, ScaleLike, parse_scale
-from raytrain.data.readers.table_sources import is_table
 from raytrain.data.prepare.config import split_column
 from raytrain.data.prepare.given_splits import parts_by_name
 from raytrain.data.prepare.work import SPLITS, TEST, TRAIN, VALID
-from raytrain.io.progress import say
+from raytrain.data.readers.locating import expand_glob
+from raytrain.data.readers.scales import Scale, ScaleLike, parse_scale
+from raytrain.data.readers.table_sources import is_table
+from raytrain.errors import RaytrainError, argument
 from raytrain.io.paths import StoragePath
+from raytrain.io.progress import say
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from raytrain.data.readers.scales import Scale
 from raytrain.data.prepare.placeholders import Placeholders
 from raytrain.data.prepare.work import AUXILIARY, PAIR, TARGET, StreamingReducer, is_shared_user
+from raytrain.data.readers.scales import Scale
 
 LEVELS = 11  # Ratings are compared across scales as levels from 0 to 10.
 # A shorter text is a *phrase*. It may be a user's stock heading, such as "A film review by Sam".

@@ -7,11 +7,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from raytrain.distributed import cluster
-from raytrain.io import folders
 from raytrain.data import readers
-from raytrain.errors import RaytrainError, argument
-from raytrain.data.readers.scales import Scale, ScaleLike
 from raytrain.data.prepare import sizing
 from raytrain.data.prepare.assignment import AssignedRows, assign_splits
 from raytrain.data.prepare.config import (
@@ -36,8 +32,12 @@ from raytrain.data.prepare.splits import split_thresholds
 from raytrain.data.prepare.study import learn_lexicon
 from raytrain.data.prepare.summary import Summary
 from raytrain.data.prepare.work import AUXILIARY, SPLITS, TARGET, TEST, StageStore
+from raytrain.data.readers.scales import Scale, ScaleLike
+from raytrain.distributed import cluster
 from raytrain.distributed.runner import RayRunner, Runner
-from raytrain.io.paths import StoragePath, PathLike
+from raytrain.errors import RaytrainError, argument
+from raytrain.io import folders
+from raytrain.io.paths import PathLike, StoragePath
 from raytrain.text import DOMAINS, Lexicon
 from raytrain.text.similarity import load_embedding_model
 

@@ -12,18 +12,17 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from raytrain.data import readers
-from raytrain.data import keys
-from raytrain.errors import RaytrainError
-from raytrain.data.readers.ids import without_zero_fraction
-from raytrain.data.readers.judgements import ids_spelt_twice, refuse
-from raytrain.data.readers.scales import Scale
+from raytrain.data import keys, readers
 from raytrain.data.prepare import sizing
 from raytrain.data.prepare.given_splits import SplitLabels, read_split_column
 from raytrain.data.prepare.inputs import DomainInput
 from raytrain.data.prepare.placeholders import SAMPLE_ROWS, Placeholders, sample_rows
 from raytrain.data.prepare.work import AUXILIARY, TARGET, TRAIN, StageStore, StreamingReducer
+from raytrain.data.readers.ids import without_zero_fraction
+from raytrain.data.readers.judgements import ids_spelt_twice, refuse
+from raytrain.data.readers.scales import Scale
 from raytrain.distributed.runner import Runner
+from raytrain.errors import RaytrainError
 from raytrain.text import Corpus
 from raytrain.text.tokens import MARKS, Tokens
 

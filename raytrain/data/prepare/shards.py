@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from raytrain.io.folders import HELD_OUT, bucket_name
 from raytrain.data.prepare.digest import digest
 from raytrain.data.prepare.study import load_piece
 from raytrain.data.prepare.work import TARGET, TEST, VALID, StageStore, write_arrow
 from raytrain.distributed.runner import Runner
+from raytrain.io.folders import HELD_OUT, bucket_name
 from raytrain.io.paths import StoragePath
 from raytrain.text import Lexicon
 from raytrain.text.ragged import Array
@@ -30,7 +30,11 @@ class ShardSummary:
 
 
 def write_shards(
-    text_runner: Runner, key_runner: Runner, store: StageStore, lexicon: Lexicon, result: StoragePath
+    text_runner: Runner,
+    key_runner: Runner,
+    store: StageStore,
+    lexicon: Lexicon,
+    result: StoragePath,
 ) -> tuple[list[ShardSummary], Lexicon]:
     """Write every bucket's shard and held-out rows. Both items.parquet must be in `result`.
 
@@ -60,7 +64,9 @@ def _encode_piece(store: StageStore, piece: int) -> None:
     store.send("encoded", piece, encoded, row_assignments["bucket"].to_numpy(), store.buckets)
 
 
-def _write_bucket(store: StageStore, result: StoragePath, n_aspects: int, bucket: int) -> ShardSummary:
+def _write_bucket(
+    store: StageStore, result: StoragePath, n_aspects: int, bucket: int
+) -> ShardSummary:
     rows = store.load("assigned", bucket)
     split = rows["split"].to_numpy()
     ratings = pa.table(

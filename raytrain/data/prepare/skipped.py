@@ -9,10 +9,10 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from raytrain.data import readers
-from raytrain.data.readers.scales import Scale
 from raytrain.data.prepare.inputs import DomainInput
 from raytrain.data.prepare.reading import InputRead
 from raytrain.data.prepare.work import StageStore
+from raytrain.data.readers.scales import Scale
 from raytrain.distributed.runner import Runner
 from raytrain.io.paths import StoragePath
 
@@ -27,7 +27,11 @@ class _OffScaleJob:
 
 
 def write_skipped(
-    runner: Runner, store: StageStore, domains: Sequence[DomainInput], read: InputRead, out: StoragePath
+    runner: Runner,
+    store: StageStore,
+    domains: Sequence[DomainInput],
+    read: InputRead,
+    out: StoragePath,
 ) -> None:
     """Write the rows that the readers skipped and those off the scale, if there are any."""
     if not any(domain.skipped for domain in read.domains):

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.prepare.config import PrepareConfig, is_given_split, split_column
 from raytrain.data.prepare.work import SPLITS, TEST, TRAIN, VALID
+from raytrain.errors import RaytrainError, argument
 
 LEAST_TIMED_SHARE = 0.75
 LEAST_COLD_USERS = 20

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from raytrain.data.prepare.config import split_column
-from raytrain.io.printing import printable
 from raytrain.io.paths import StoragePath
+from raytrain.io.printing import printable
 from raytrain.text import DOMAINS
 
 SHOWN_ASPECTS = 12

@@ -20,9 +20,9 @@ from raytrain.data.readers.inspection import Inspection, inspect
 from raytrain.data.readers.judgements import InputChecks, Verdict, check_skipped
 from raytrain.data.readers.options import ReadOptions
 from raytrain.data.readers.reading import read_pairs, read_reviews
-from raytrain.data.schema import PIECE_BYTES, SCHEMA, SKIPPED_SCHEMA, ReviewBatch, Piece, Source
 from raytrain.data.readers.sources import Input, Inputs, open_sources
 from raytrain.data.readers.tally import PieceTally
+from raytrain.data.schema import PIECE_BYTES, SCHEMA, SKIPPED_SCHEMA, Piece, ReviewBatch, Source
 from raytrain.data.writers import check_output, write_table
 
 __all__ = [

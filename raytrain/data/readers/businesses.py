@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from raytrain.errors import RaytrainError, argument
+from raytrain.config import suggestion
 from raytrain.data.readers import invalid_bytes
 from raytrain.data.readers.blobs import Blob
 from raytrain.data.readers.chunks import TextFile
 from raytrain.data.readers.columns import Roles, find, no_such_column, plain
 from raytrain.data.readers.options import Condition
-from raytrain.data.schema import PIECE_BYTES, POSITION, PROBLEM
 from raytrain.data.readers.text_sources import HEAD_BYTES, recognise
-from raytrain.config import suggestion
+from raytrain.data.schema import PIECE_BYTES, POSITION, PROBLEM
+from raytrain.errors import RaytrainError, argument
 
 # The names by which the header of a business file in CSV is found.
 _HEADER_NAMES = {"item": "business_id", "text": "categories"}

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers.blobs import Blob
 from raytrain.data.readers.lines import (
     BLOCK_BYTES,
@@ -22,6 +21,7 @@ from raytrain.data.readers.lines import (
     slices,
 )
 from raytrain.data.schema import POSITION, PROBLEM
+from raytrain.errors import RaytrainError
 
 
 @dataclass(frozen=True)

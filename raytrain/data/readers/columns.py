@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from raytrain.errors import RaytrainError, argument
-from raytrain.data.schema import NoReviewsError
 from raytrain.config import suggestion
+from raytrain.data.schema import NoReviewsError
+from raytrain.errors import RaytrainError, argument
 
 # The earlier name wins. Amazon's `asin` is one variant of the product `parent_asin`.
 USUAL_NAMES = {

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.readers.columns import Roles, count_meant_roles, count_usual_roles, plain
 from raytrain.data.readers.delimited import Delimited
 from raytrain.data.readers.lines import Layout, Lines
 from raytrain.data.schema import NoReviewsError
+from raytrain.errors import RaytrainError, argument
 from raytrain.io.progress import say
 
 _SYNTAX = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.readers.columns import by_meaning, only_candidate
-from raytrain.data.schema import PROBLEM, Preview
 from raytrain.data.readers.times import choose_format, known_times, to_milliseconds
+from raytrain.data.schema import PROBLEM, Preview
+from raytrain.errors import RaytrainError, argument
 from raytrain.io.progress import say
 
 _MOST_COLUMNS = 200

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from raytrain.errors import argument
 from raytrain.data.readers.judgements import InputChecks, Verdict
 from raytrain.data.readers.options import ReadOptions
 from raytrain.data.readers.scales import ANY_SCALE, Histogram, Scale, ScaleLike, parse_scale
-from raytrain.data.schema import PIECE_BYTES, Source
 from raytrain.data.readers.sources import Inputs, open_sources
 from raytrain.data.readers.tally import PieceTally, SkippedRows
+from raytrain.data.schema import PIECE_BYTES, Source
+from raytrain.errors import argument
 from raytrain.io.printing import printable
 from raytrain.io.progress import bar
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.readers.chunks import TextBlock
 from raytrain.data.readers.lines import Lines
 from raytrain.data.schema import POSITION
+from raytrain.errors import RaytrainError, argument
 
 REPLACEMENT = "\ufffd"
 

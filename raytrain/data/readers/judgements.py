@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.readers import scales
 from raytrain.data.readers.ids import NumericIds
 from raytrain.data.readers.options import ReadOptions
 from raytrain.data.readers.scales import ANY_SCALE, Histogram, Scale
-from raytrain.data.schema import PIECE_BYTES, Source
 from raytrain.data.readers.tally import ID_ROLES, PieceTally, RowCounts, SkippedRows
+from raytrain.data.schema import PIECE_BYTES, Source
+from raytrain.errors import RaytrainError, argument
 
 BROKEN_SHARE = 0.01
 BROKEN_ROWS = 10

@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 
 from pyarrow import fs
 
+from raytrain.data.readers.blobs import Blob
 from raytrain.errors import RaytrainError
 from raytrain.io.folders import MADE_BY, kind_of
-from raytrain.data.readers.blobs import Blob
+from raytrain.io.paths import PathLike, StoragePath
 from raytrain.io.progress import say
-from raytrain.io.paths import StoragePath, PathLike
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = re.compile(r"[._]")

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.readers import damaged_ids
 from raytrain.data.readers.columns import (
     PAIRS,
@@ -19,8 +18,9 @@ from raytrain.data.readers.columns import (
 from raytrain.data.readers.guessing import guess_columns
 from raytrain.data.readers.options import Condition, ReadOptions
 from raytrain.data.readers.plans import NOT_A_NUMBER, ReadPlan
-from raytrain.data.schema import PROBLEM, NoReviewsError, Preview
 from raytrain.data.readers.times import TimeFormat, choose_format
+from raytrain.data.schema import PROBLEM, NoReviewsError, Preview
+from raytrain.errors import RaytrainError, argument
 from raytrain.io.progress import say
 
 

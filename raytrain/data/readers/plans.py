@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 import pyarrow as pa
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.readers import damaged_ids, formulas
 from raytrain.data.readers.aspects import ASPECTS, to_aspects
 from raytrain.data.readers.options import Condition
+from raytrain.data.readers.times import TimeFormat, to_milliseconds
 from raytrain.data.schema import (
     CONTENT_CHARACTERS,
     POSITION,
@@ -18,7 +18,7 @@ from raytrain.data.schema import (
     SKIPPED_SCHEMA,
     ReviewBatch,
 )
-from raytrain.data.readers.times import TimeFormat, to_milliseconds
+from raytrain.errors import RaytrainError, argument
 
 ANONYMOUS = "the reviewer is anonymous"
 SPREADSHEET_ERROR = "a spreadsheet has replaced the id by an error"

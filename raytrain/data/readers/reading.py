@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers.columns import NEW_REVIEWS, PAIRS
 from raytrain.data.readers.judgements import InputChecks
 from raytrain.data.readers.options import ReadOptions
-from raytrain.data.schema import SCHEMA
 from raytrain.data.readers.sources import Inputs, open_sources
 from raytrain.data.readers.tally import PieceTally
+from raytrain.data.schema import SCHEMA
+from raytrain.errors import RaytrainError
 from raytrain.io.progress import say
 
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.readers.blobs import Blob, Head
 from raytrain.data.readers.businesses import select_businesses
 from raytrain.data.readers.columns import REVIEWS, Roles
 from raytrain.data.readers.locating import FileGroup, locate
 from raytrain.data.readers.options import ReadOptions
 from raytrain.data.readers.planning import Request
-from raytrain.data.schema import NoReviewsError, Source
 from raytrain.data.readers.table_sources import is_table, open_parquet, open_table
 from raytrain.data.readers.text_sources import HEAD_BYTES, open_text
+from raytrain.data.schema import NoReviewsError, Source
+from raytrain.errors import RaytrainError, argument
+from raytrain.io.paths import PathLike, StoragePath
 from raytrain.io.progress import say
-from raytrain.io.paths import StoragePath, PathLike
 
 Input = PathLike | Any
 """A file, folder, glob or s3:// address, or a pandas, Arrow or Polars table."""

@@ -10,11 +10,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers.blobs import Blob
 from raytrain.data.readers.planning import Request, make_plan
 from raytrain.data.readers.plans import ReadPlan
-from raytrain.data.schema import PIECE_BYTES, POSITION, PROBLEM, ReviewBatch, Piece, Preview
+from raytrain.data.schema import PIECE_BYTES, POSITION, PROBLEM, Piece, Preview, ReviewBatch
+from raytrain.errors import RaytrainError
 
 # A task cannot start within a row group, so a file with a larger one is read once, as a stream.
 GROUP_LIMIT = 4 * PIECE_BYTES

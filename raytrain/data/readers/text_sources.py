@@ -14,7 +14,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from raytrain.errors import RaytrainError, argument
 from raytrain.data.readers import dialects, invalid_bytes, jsonlines, snap
 from raytrain.data.readers.blobs import Blob, Head
 from raytrain.data.readers.chunks import Chunk, TextBlock, TextFile, past_blank_lines, too_long
@@ -29,11 +28,12 @@ from raytrain.data.schema import (
     PROBLEM,
     SCHEMA,
     SKIPPED_SCHEMA,
-    ReviewBatch,
     NoReviewsError,
     Piece,
     Preview,
+    ReviewBatch,
 )
+from raytrain.errors import RaytrainError, argument
 
 _SAMPLE_BYTES = 256 << 10
 HEAD_BYTES = _SAMPLE_BYTES + RECORD_LIMIT

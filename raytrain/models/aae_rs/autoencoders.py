@@ -1,293 +1,312 @@
 """The users' and the items' rating auto-encoders, and a rating predicted from their two codes."""
 
-from typing import TypeVar
+import copy
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from raytrain.models.aae_rs import network
+from raytrain.data.shard import DataInfo
+from raytrain.io.weights import Tensors, Weights
+from raytrain.models.aae_rs import network, optimizers
 from raytrain.models.aae_rs.config import AutoencoderConfig
-from raytrain.models.aae_rs.inputs import Inputs, Step, level, of_new_users
-from raytrain.models.aae_rs.network import Code
-from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, dot
-from raytrain.models.common.batches import Batch, Sample, batches, shuffled
-from raytrain.models.common.leaveout import regress
-from raytrain.models.common.parameters import Parameters, Rule
-from raytrain.data.shard import Shard
-from raytrain.ops import sent
+from raytrain.models.aae_rs.inputs import RatingInputs, SideInputs, unit_ratings
+from raytrain.models.aae_rs.network import Code, RatingEncoder, RatingHead, RatingPredictor
+from raytrain.models.aae_rs.scorer import AutoencoderScorer
+from raytrain.models.base import Footprint
+from raytrain.models.batches import Batch
+from raytrain.models.common.statistics import ridge
+from raytrain.models.gradient import GradientModel
+from raytrain.models.tables import Embedding, ItemEmbedding, UserEmbedding
+from raytrain.models.training_data import TrainingData
+from raytrain.ops import Lookup, to_device
 
 C = TypeVar("C", bound=AutoencoderConfig)
-_BLOCK = 1 << 16
+
+_VALID_BLOCK = 1 << 16
+_PRODUCT_WEIGHT_PENALTY = 3.0
 
 
-def _code(config: AutoencoderConfig, table: Tensor, rows: Tensor) -> Code:
-    found = table[rows]
-    return found.tensor_split([config.hidden], -1) if config.profile_units else [found]
+@dataclass(frozen=True)
+class DecoderRows:
+    """Where a sample's reviews are in a decoder's table."""
+
+    lookup: Lookup  # Into `reached` or, without that, into the whole table.
+    reached: Tensor | None = None  # The distinct rows, if the table takes sparse updates.
+
+    @classmethod
+    def sparse(cls, index: Tensor) -> "DecoderRows":
+        """Number the distinct rows of `index`, so that a step costs nothing for the others."""
+        reached, position = index.long().unique(return_inverse=True)
+        return cls(Lookup(position, len(reached)), reached)
+
+    def gather(self, decoder: Embedding) -> Tensor:
+        """Return each review's row: (n, width + 1)."""
+        if self.reached is None:
+            return self.lookup.gather(decoder.weight)
+        reached = to_device(self.reached, decoder.weight.device)
+        return self.lookup.gather(decoder.sparse_rows(reached))
 
 
-def _product(user_code: Code, item_code: Code) -> Tensor:
-    """Centred, so that the tables can speak only of pairs: as a second set of biases they would overfit at once."""
-    return 4 * dot(user_code[0] - 0.5, item_code[0] - 0.5)
+@dataclass(frozen=True)
+class Step:
+    """The data of one training step."""
+
+    batch: Batch
+    user_inputs: SideInputs
+    item_inputs: SideInputs
+    target: Tensor
+    sample: Batch  # The batch, or the part of it that every loss but the prediction's sees.
+    by_user: DecoderRows  # Of the sample.
+    by_item: DecoderRows
 
 
-class Autoencoders(Model[C]):
-    def __init__(self, config: C, setup: Setup) -> None:
-        super().__init__(config, setup)
-        shard, group = self.shard, self.group
-        dealt = batches(shard, config, group, self.seed)
-        key = (
-            self.seed,
-            len(dealt),
-            config.leave_out,
-            config.residuals,
-            bool(config.profile_units),
-            config.text,
+class RatingAutoencoders(GradientModel[C]):
+    """The rating side of aae-RS, which by itself is ReDa.
+
+    Attributes:
+        predictor: The encoders and the head.
+        average: A running average of `predictor`, which is what a run predicts with.
+        product_weight: How much of the centred product a prediction includes, from 0 to 1.
+    """
+
+    scorer_class: ClassVar = AutoencoderScorer
+
+    def __init__(self, config: C, info: DataInfo, head: RatingHead | None = None) -> None:
+        super().__init__(config, info)
+        self.predictor = RatingPredictor(config, head)
+        # A user's vector has an entry for each item, and an item's for each user.
+        columns = config.width + 1
+        self.user_decoder = ItemEmbedding(columns, std=config.initial_std, stream="user.decoder")
+        self.item_decoder = UserEmbedding(columns, std=config.initial_std, stream="item.decoder")
+        self.product_weight: Tensor = nn.Buffer(torch.ones(()))
+        self._codes: Weights | None = None  # What `export` computed at the end of this epoch.
+
+    def setup(self, data: TrainingData) -> None:
+        """Build the rating vectors and the batches, and draw the dense weights."""
+        config = self.config
+        self.batches: list[Batch] = list(super().epoch_batches())
+        self.n_reviews = sum(batch.global_size for batch in self.batches)
+        largest_batch = max(batch.global_size for batch in self.batches)
+        self.is_sampled = config.side_rows is not None and largest_batch > config.side_rows
+
+        options = (config.leave_out, config.residuals, bool(config.profile_units), config.text)
+        self.inputs = data.train.cached(
+            "encoders",
+            (data.seed, len(self.batches), options),
+            lambda: RatingInputs(config, data, self.batches),
         )
-        self.inputs = shard.remember("encoders", key, lambda: Inputs(config, shard, group, dealt))
-        self.n_reviews, self.steps_done = sum(batch.size for batch in dealt), 0
-        self.weights = weights = Parameters(config.optimizer, group, self.seed, shard.device)
-        self.start = 0.01 if config.residuals else 0.1  # The deviation of a table's first values.
-        self.tables: tuple[str, ...] = ()
-        self.layers = self.add_head()
-        self.trust = torch.ones((), device=shard.device)
-        self._exported: Weights | None = None  # Until the next step.
-        # The user auto-encoder's weights are indexed by item, and the item auto-encoder's by user.
-        for side, keys in (("user", shard.catalogue.item_keys), ("item", shard.user_keys)):
-            self.tables += weights.add_table(
-                f"{side}.encoder", keys, config.hidden, self.start, per_user=side == "item"
-            )
-            self.layers += weights.add_table(
-                f"{side}.decoder", keys, config.width + 1, self.start, per_user=side == "item"
-            )
-            self.layers += weights.add(f"{side}.bias", torch.zeros(config.width))
-            if (profile := self.inputs.whole[side].profile) is not None:
-                self.layers += weights.add_matrix(
-                    f"{side}.profile", profile.shape[1], config.profile_units, 0.2
-                )
+        self.predictor.reset_parameters(data.seed)
+        self.average: RatingPredictor | None = None
         if config.averaged_steps > 1:
-            weights.keep_average(
-                [name for name in self.tables + self.layers if "decoder" not in name]
-            )
+            self.average = copy.deepcopy(self.predictor).requires_grad_(False)
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        """Return the optimisers of equations 16 and 17."""
+        config = self.config
+        tables = [
+            self.predictor.user_encoder.table.weight,
+            self.predictor.item_encoder.table.weight,
+        ]
+        decoders = [self.user_decoder.weight, self.item_decoder.weight]
+        layers = [
+            parameter
+            for parameter in self.predictor.parameters()
+            if not any(parameter is table for table in tables)
+        ]
+        fading = 2 * config.lambda5 / self.n_reviews
+        table_penalty = config.lambda2 + fading * config.table_penalty
+        layer_penalty = config.lambda2 + fading * config.layer_penalty
+        rate = config.learning_rate
+
+        of_tables = optimizers.parameter_group(tables, config.table_rate or rate, table_penalty)
+        if self.is_sampled:  # A sample reaches few of the decoders' rows. The others wait.
+            of_layers = optimizers.parameter_group(layers, rate, layer_penalty)
+            of_decoders = optimizers.parameter_group(decoders, rate, layer_penalty)
+            self.rating_optimizers = [
+                optimizers.dense_optimizer(config, of_layers, of_tables),
+                optimizers.sparse_optimizer(config, of_decoders),
+            ]
+        else:
+            of_layers = optimizers.parameter_group(layers + decoders, rate, layer_penalty)
+            self.rating_optimizers = [optimizers.dense_optimizer(config, of_layers, of_tables)]
+        return self.rating_optimizers
+
+    def epoch_batches(self) -> list[Step]:
+        """Return each batch with this epoch's sample, so that no step has to wait for a GPU."""
+        turn = self.global_step // len(self.batches)
+        steps = []
+        for number, batch in enumerate(self.batches):
+            sample = batch.subsample(self.config.side_rows, turn)
+            reviews = sample.reviews
+            if self.is_sampled:
+                rows = (DecoderRows.sparse(reviews.user), DecoderRows.sparse(reviews.item))
+            else:
+                rows = (DecoderRows(reviews.by_user), DecoderRows(reviews.by_item))
+            user_inputs = self.inputs.user.for_batches[number]
+            item_inputs = self.inputs.item.for_batches[number]
+            target = self.inputs.targets[number]
+            steps.append(Step(batch, user_inputs, item_inputs, target, sample, *rows))
+        return steps
+
+    def training_step(self, step: Step) -> Tensors:
+        """Update the review side, if there is one, and then the rating side."""
+        config = self.config
+        device = self.product_weight.device
+        self._codes = None
+        optimizers.set_learning_rates(config, self.optimizers, self.global_step)
+
+        user_code, item_code = self.encode_batch(step)
+        error = self.predictor(user_code, item_code) - to_device(step.target, device)
+        losses = {"prediction": error.dot(error) / step.batch.global_size}  # Equation 13.
+
+        # Equations 5 and 6 are sums over reviews, so any sample estimates them without bias.
+        f = self._of_sample(user_code, step)
+        g = self._of_sample(item_code, step)
+        rating = to_device(unit_ratings(step.sample.reviews), device)
+        to_all_reviews = self.n_reviews / step.sample.global_size
+        user_sum = network.rating_reconstruction(f, step.by_item.gather(self.user_decoder), rating)
+        item_sum = network.rating_reconstruction(g, step.by_user.gather(self.item_decoder), rating)
+        losses["user_reconstruction"] = user_sum * (to_all_reviews / self.inputs.user.n_rated)
+        losses["item_reconstruction"] = item_sum * (to_all_reviews / self.inputs.item.n_rated)
+
+        loss = config.lambda3 * (losses["user_reconstruction"] + losses["item_reconstruction"])
+        loss = loss + config.lambda5 * losses["prediction"]
+        loss = loss + self.review_step(step.sample, f, g, losses)
+        self.optimizer_step(loss, *self.rating_optimizers)  # Equations 16 and 17.
+        self._update_average()
+        return losses
+
+    def review_step(self, sample: Batch, f: Tensor, g: Tensor, losses: Tensors) -> Tensor | float:
+        """Update whatever comes before the rating side, and add its losses to `losses`.
+
+        `f` and `g` are the sample's codes: (n, width). Returns what the rating side's loss gains.
+        """
+        return 0.0
+
+    def encode_batch(self, step: Step) -> tuple[Code, Code]:
+        """Return the code of each review's user and of its item, in training."""
+        reviews = step.batch.reviews
+        by_user = reviews.by_user
+        by_item = reviews.by_item
+        return (
+            self._encode_reviews(self.predictor.user_encoder, by_user, by_item, step.user_inputs),
+            self._encode_reviews(self.predictor.item_encoder, by_item, by_user, step.item_inputs),
+        )
+
+    def _encode_reviews(
+        self, encoder: RatingEncoder, owner: Lookup, partner: Lookup, inputs: SideInputs
+    ) -> Code:
+        table = encoder.table.weight
+        inputs = inputs.to(table.device)
+        products = owner.gather(self._vector_products(encoder))
+        if inputs.own_entry is not None:
+            products = torch.addcmul(products, -inputs.own_entry, partner.gather(table))
+        code: Code = encoder(products, inputs)
+        return code
+
+    def _vector_products(self, encoder: RatingEncoder) -> Tensor:
+        """Multiply all of one side's rating vectors by its encoder's table."""
+        if encoder.side == "user":
+            return self.inputs.user.vectors @ encoder.table.weight
+        own_users_part = self.inputs.item.vectors @ encoder.table.weight
+        return self.data.group.all_reduce_with_grad(own_users_part)
+
+    def _of_sample(self, code: Code, step: Step) -> Tensor:
+        if step.sample is step.batch:
+            return network.join(code)
+        rows = to_device(step.sample.rows, code[0].device)
+        return network.join([part.index_select(0, rows) for part in code])
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        if self.average is None:
+            return
+        window = min(1 + (self.global_step + 1) / 4, self.config.averaged_steps)
+        pairs = zip(self.average.parameters(), self.predictor.parameters(), strict=True)
+        for average, latest in pairs:
+            average.lerp_(latest, 1 / window)
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        """Take the steps, and then weigh the product on the validation rows."""
+        losses = super().train_epoch(epoch)
+        if self.config.product and self.data.has_valid_rows():
+            self._fit_product_weight()
+        return losses
+
+    def _fit_product_weight(self) -> None:
+        """On sparse data the tables soon fit noise. The validation rows say how far to trust them."""
+        scorer = AutoencoderScorer(self.config, self.export())
+        valid = self.data.valid
+        device = self.product_weight.device
+        columns = (to_device(column, device) for column in (valid.user, valid.item, valid.rating))
+        products = []
+        residuals = []
+        for users, items, rating in zip(
+            *(each.split(_VALID_BLOCK) for each in columns), strict=True
+        ):
+            codes = scorer.codes(users, items)
+            wanted = (rating - scorer.offsets(users, items)) / scorer.weights["unit"]
+            residuals.append(wanted - network.head_output(self.config, scorer.head, *codes))
+            products.append(network.centred_product(*codes))
+        inputs = torch.cat(products)[:, None]
+        fit = ridge(inputs, torch.cat(residuals), [0.0], _PRODUCT_WEIGHT_PENALTY, self.data.group)
+        self.product_weight = fit[0].clamp(0, 1)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Also forget the codes of the weights that are being replaced."""
+        super().set_extra_state(state)
+        self._codes = None
+
+    def export(self) -> Weights:
+        """Return every user's and item's code, the head, and the user encoder for new users."""
+        if self._codes is None:
+            self._codes = self._encode_everyone()
+        return self._codes | Weights(shared={"trust": self.product_weight})
+
+    @torch.no_grad()
+    def _encode_everyone(self) -> Weights:
+        predictor = self.predictor if self.average is None else self.average
+        device = self.product_weight.device
+
+        def codes(encoder: RatingEncoder, inputs: SideInputs) -> Tensor:
+            return network.join(encoder(self._vector_products(encoder), inputs.to(device)))
+
+        user_encoder = predictor.user_encoder
+        dense = predictor.head_weights() | {"user.bias": user_encoder.bias}
+        if user_encoder.profile is not None:
+            dense["user.profile"] = user_encoder.profile
+        weights = Weights(
+            by_user={"user_code": codes(user_encoder, self.inputs.user.for_scoring)},
+            by_item={
+                "item_code": codes(predictor.item_encoder, self.inputs.item.for_scoring),
+                "user.encoder": user_encoder.table.weight.detach(),
+            },
+            shared={name: parameter.detach() for name, parameter in dense.items()},
+        )
+        return weights | self.inputs.constants.to(device)
 
     @classmethod
     def footprint(cls, config: C) -> Footprint:
-        row = 4 * (
-            9 * config.hidden + 8 * config.width + 60
-        )  # Values, gradients, Adam, the best copy; profiles.
+        """Count the tables with their gradients, Adam's state and the best copy, and profiles."""
+        row = 4 * (9 * config.hidden + 8 * config.width + 60)
         return Footprint(review=330, user=row, item=row)
 
     @classmethod
-    def streamed_footprint(cls, config: C, reviews: int) -> Footprint | None:
-        tables, steps = cls.footprint(config), max(config.steps(reviews), 1)
-        activations, words = 4 * (8 * config.width + 100), 0.0
+    def streamed_footprint(cls, config: C, reviews: int) -> Footprint:
+        """Count the tables, and one step's activations."""
+        resident = cls.footprint(config)
+        steps = max(config.steps_in_epoch(reviews), 1)
+        activations = 4 * (8 * config.width + 100)
+        words = 0.0
         if not config.side_rows:  # Every loss then sees the whole batch.
-            activations, words = 3 * activations, 2 * tables.word
+            activations *= 3
+            words = 2 * resident.word
         return Footprint(
             review=activations / steps,
             word=words / steps,
-            user=1.1 * tables.user,
-            item=1.1 * tables.item,
+            user=1.1 * resident.user,
+            item=1.1 * resident.item,
         )
-
-    def stream_to(self, device: torch.device) -> None:
-        self.weights.move(device)
-        self.trust, self._exported = self.trust.to(device), None
-
-    def add_head(self) -> tuple[str, ...]:
-        """Add the parameters that `head` reads, with names that begin with "head"."""
-        return ()
-
-    @classmethod
-    def head(cls, config: C, weights: Tensors, user_code: Code, item_code: Code) -> Tensor | float:
-        return 0.0
-
-    @classmethod
-    def rate(
-        cls, config: C, weights: Tensors, user_code: Code, item_code: Code, trust: Tensor | float
-    ) -> Tensor:
-        head = cls.head(config, weights, user_code, item_code)
-        return (
-            _product(user_code, item_code) * trust + head
-            if config.product
-            else torch.as_tensor(head)
-        )
-
-    def fuse(
-        self, batch: Batch, user_code: Tensor, item_code: Tensor, losses: Tensors
-    ) -> Tensor | float:
-        """Whatever else a step does first. Returns what that adds to the auto-encoders' loss."""
-        return 0.0
-
-    @property
-    def slowing(self) -> float:
-        return 1 + self.steps_done / self.config.halving_steps if self.config.halving_steps else 1
-
-    def epoch(self, number: int) -> dict[str, float]:
-        steps = self.inputs.steps
-        samples = [
-            self.sample(step) for step in steps
-        ]  # First, so that no step has to wait for a GPU.
-        losses = [
-            self.step(steps[index], samples[index])
-            for index in shuffled(len(steps), self.seed, number)
-        ]
-        means = self.group.sum(
-            torch.stack([torch.stack(list(step.values())) for step in losses]).mean(0)
-        )
-        if self.config.product and self.group.count(len(self.valid), self.valid.device):
-            self._weigh_product()
-        return dict(zip(losses[0], means.tolist(), strict=True))
-
-    def _weigh_product(self) -> None:
-        """On sparse data the tables soon fit noise. The validation rows say how far to trust them."""
-        weights, valid = self.export(), self.valid
-        user, item, rating = (
-            sent(column, self.weights.device) for column in (valid.user, valid.item, valid.rating)
-        )
-        untrusted, blocks = weights | Weights(shared={"trust": torch.zeros(())}), []
-        for users, items in zip(user.split(_BLOCK), item.split(_BLOCK), strict=True):
-            codes = (
-                _code(self.config, weights[f"{side}_code"], rows)
-                for side, rows in (("user", users), ("item", items))
-            )
-            blocks.append((self.score(self.config, untrusted, users, items), _product(*codes)))
-        without, product = (torch.cat(column) for column in zip(*blocks, strict=True))
-        inputs, outputs = product[:, None], (rating - without) / weights["unit"]
-        self.trust = regress(inputs, outputs, [0.0], 3.0, self.group)[0].clamp(0, 1)
-
-    def sample(self, step: Step) -> Sample:
-        return step.batch.sample(
-            self.config.side_rows, self.steps_done // len(self.inputs.steps), self.group
-        )
-
-    def step(self, step: Step, sample: Sample) -> Tensors:
-        self._exported = None
-        # A sample reaches few of the decoders' rows. The others wait for their turn.
-        with (
-            self.weights.narrowed("item.decoder", sample.users),
-            self.weights.narrowed("user.decoder", sample.items),
-        ):
-            losses = self._descend(step, sample)
-        self.steps_done += 1
-        self.weights.update_average(1 / min(1 + self.steps_done / 4, self.config.averaged_steps))
-        return {name: loss.detach() for name, loss in losses.items()}
-
-    def _descend(self, step: Step, sample: Sample) -> Tensors:
-        config, weights, device, batch = (
-            self.config,
-            self.weights,
-            self.weights.device,
-            sample.batch,
-        )
-        codes = self._encode(step, "user"), self._encode(step, "item")
-        error = self.rate(config, weights, *codes, 1.0) - sent(step.target, device)
-        user_code, item_code = (
-            network.joined(
-                code
-                if batch is step.batch
-                else [p.index_select(0, sent(batch.rows, device)) for p in code]
-            )
-            for code in codes
-        )
-        # Equations 5 and 6 are sums over reviews, so any sample estimates them without bias.
-        levels, times = sent(level(batch.reviews), device), self.n_reviews / batch.size
-        user_loss = network.rating_reconstruction(
-            user_code, sample.by_item(weights["user.decoder"]), levels
-        )
-        item_loss = network.rating_reconstruction(
-            item_code, sample.by_user(weights["item.decoder"]), levels
-        )
-        losses = {
-            "prediction": error.dot(error) / step.batch.size,  # Equation 13.
-            "user_reconstruction": user_loss * (times / self.inputs.n_users),
-            "item_reconstruction": item_loss * (times / self.inputs.n_items),
-        }
-        total = config.lambda3 * (losses["user_reconstruction"] + losses["item_reconstruction"])
-        total = (
-            total
-            + config.lambda5 * losses["prediction"]
-            + self.fuse(batch, user_code, item_code, losses)
-        )
-        fading = 2 * config.lambda5 / self.n_reviews
-        weights.descend(  # Equations 16 and 17.
-            total,
-            Rule(
-                self.layers,
-                config.learning_rate / self.slowing,
-                config.lambda2 + fading * config.layer_penalty,
-            ),
-            Rule(
-                self.tables,
-                (config.table_rate or config.learning_rate) / self.slowing,
-                config.lambda2 + fading * config.table_penalty,
-            ),
-        )
-        return losses
-
-    def _sums(self, weights: Tensors, side: str) -> Tensor:
-        sums = self.inputs.vectors[side] @ weights[f"{side}.encoder"]
-        return self.group.differentiable_sum(sums) if side == "item" else sums
-
-    def _encode(self, step: Step, side: str) -> Code:
-        reviews = step.batch.reviews
-        owner, partner, reading = (
-            (reviews.by_user, reviews.by_item, step.user)
-            if side == "user"
-            else (reviews.by_item, reviews.by_user, step.item)
-        )
-        sums, reading = owner(self._sums(self.weights, side)), reading.to(self.weights.device)
-        if reading.own is not None:
-            sums = torch.addcmul(sums, -reading.own, partner(self.weights[f"{side}.encoder"]))
-        return network.encode_ratings(self.weights, side, sums, reading)
-
-    def state(self) -> Weights:
-        return self.weights.state() | Weights(
-            shared={"steps_done": torch.tensor(self.steps_done), "trust": self.trust}
-        )
-
-    def restore(self, state: Weights) -> None:
-        self.weights.restore(state)
-        self.steps_done = int(state["steps_done"])
-        self.trust, self._exported = state["trust"], None
-
-    def export(self) -> Weights:
-        self._exported = self._exported or self._export()
-        return self._exported | Weights(shared={"trust": self.trust})
-
-    def _export(self) -> Weights:
-        weights = self.weights.detached("user", "item", "head") | self.weights.average
-        device, inputs = self.weights.device, self.inputs
-        user_code, item_code = (
-            network.joined(
-                network.encode_ratings(weights, side, self._sums(weights, side), reading.to(device))
-            )
-            for side, reading in inputs.whole.items()
-        )
-        kept = {
-            name: t
-            for name, t in weights.items()
-            if name.startswith(("head", "user")) and "decoder" not in name
-        }
-        shared = inputs.shared | kept | {"item_code": item_code}
-        return Weights({"user_code": user_code, "user_offset": inputs.user_offset}, shared).to(
-            device
-        )
-
-    @classmethod
-    def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        codes = (
-            _code(config, weights["user_code"], users),
-            _code(config, weights["item_code"], items),
-        )
-        rated = cls.rate(config, weights.shared, *codes, weights["trust"])
-        return (
-            weights["user_offset"][users] + weights["item_offset"][items] + weights["unit"] * rated
-        )
-
-    @classmethod
-    def fold_in(cls, config: C, weights: Weights, reviews: Shard) -> Tensors:
-        vectors, reading, offset = of_new_users(config, weights, reviews)
-        code = network.encode_ratings(
-            weights.shared, "user", vectors @ weights["user.encoder"], reading
-        )
-        return {"user_code": network.joined(code), "user_offset": offset}

@@ -1,19 +1,25 @@
-"""ConvMF- (Kim et al., 2016, with a fully connected network): item factors near what a network reads in the reviews."""
+"""ConvMF- (Kim et al., 2016): item factors stay near what a network reads in the item's reviews.
+
+As in the aae-RS paper, the network is fully connected.
+"""
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor
+from torch.optim import Optimizer
 
-from raytrain.models.base import Footprint, Setup, Units, Weights
+from raytrain.data.shard import WORDS, DataInfo
+from raytrain.models.base import Footprint, Units
 from raytrain.models.baselines.documents import documents
-from raytrain.models.baselines.mf import FACTORS, MfConfig, TextFactorisation, Tie
-from raytrain.models.common.parameters import Parameters, Rule, layer
-from raytrain.data.shard import WORDS
+from raytrain.models.baselines.mf import FACTORS, MfConfig, QuadraticTerm, TextFactorisation
+from raytrain.models.baselines.mlp import Mlp
+from raytrain.models.training_data import TrainingData
 
-_STEPS = 5
+_STEPS_AN_EPOCH = 5
 
 
 class ConvMfConfig(MfConfig):
+    """The settings of `convmf`."""
+
     words: PositiveInt = Field(1000, le=20_000)
     hidden: Units = 32
     tie: PositiveFloat = 5.0  # The paper's lambda_V.
@@ -22,56 +28,47 @@ class ConvMfConfig(MfConfig):
 
 
 class ConvMf(TextFactorisation[ConvMfConfig]):
-    Config = ConvMfConfig
-    lists = WORDS
+    """Alternates gradient steps on the network with a least-squares sweep of the factors."""
 
-    def __init__(self, config: ConvMfConfig, setup: Setup) -> None:
-        super().__init__(config, setup)
-        shard = self.shard
-        self.documents = shard.remember(
-            "documents",
-            config.words,
-            lambda: documents(shard, shard.item, shard.catalogue.n_items, config.words, self.group),
+    Config = ConvMfConfig
+    columns = WORDS
+
+    def __init__(self, config: ConvMfConfig, info: DataInfo) -> None:
+        super().__init__(config, info)
+        self.network = Mlp(min(config.words, info.n_words), config.hidden, config.rank)
+
+    def setup(self, data: TrainingData) -> None:
+        """Build each item's document."""
+        super().setup(data)
+        train = data.train
+        n_words = self.config.words
+        self.documents = train.cached(
+            "documents", n_words, lambda: documents(train, train.by_item, n_words, data.group)
         )
-        self.network = Parameters("adam", self.group, self.seed, shard.device)
-        self.names = self.network.add_layer(
-            "first", self.documents.shape[1], config.hidden, gain=3.0
-        )
-        self.names += self.network.add_layer("second", config.hidden, config.rank, gain=0.1)
+        self.n_rated_items = float(self.rated_items.sum())
+        self.network.reset_parameters(data.seed, first_gain=3.0)
+
+    def configure_optimizers(self) -> Optimizer:
+        """Return Adam for the network."""
+        weight_decay = self.config.network_penalty / self.n_rated_items
+        return self.network.adam(self.config.learning_rate, weight_decay)
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        """Fit the network to the item factors, and then the factors to both it and the ratings."""
+        group = self.data.group
+        own = group.own_slice(len(self.documents))
+        for _ in range(_STEPS_AN_EPOCH):
+            errors = self.network(self.documents[own]) - self.items.mean[own, FACTORS]
+            loss = errors.square().sum(1).dot(self.rated_items[own]) / (2 * self.n_rated_items)
+            self.optimizer_step(loss, *self.optimizers)
+
+        with torch.no_grad():
+            expected = self.network(self.documents)
+        identity = torch.eye(self.config.rank, device=expected.device)
+        tie = QuadraticTerm(self.config.tie * identity, self.config.tie * expected)
+        return self.sweep(item_term=tie) | {"network": float(group.all_reduce(loss.detach()))}
 
     @classmethod
     def footprint(cls, config: ConvMfConfig) -> Footprint:
+        """Add the items' documents."""
         return super().footprint(config) + Footprint(word=4, item=4 * config.words)
-
-    def _read(self, rows: Tensor) -> Tensor:
-        return layer(self.network, "second", layer(self.network, "first", rows).tanh())
-
-    def epoch(self, number: int) -> dict[str, float]:
-        config, share, count = (
-            self.config,
-            self.group.share(len(self.documents)),
-            float(self.rated_items.sum()),
-        )
-        for _ in range(_STEPS):
-            errors = (
-                (self._read(self.documents[share]) - self.items.mean[share, FACTORS])
-                .square()
-                .sum(1)
-            )
-            loss = errors.dot(self.rated_items[share]) / (2 * count)
-            self.network.descend(
-                loss, Rule(self.names, config.learning_rate, config.network_penalty / count)
-            )
-        with torch.no_grad():
-            tie = Tie(
-                config.tie * torch.eye(config.rank, device=self.shard.device),
-                config.tie * self._read(self.documents),
-            )
-        return self.sweep(None, tie) | {"network": float(self.group.sum(loss.detach()))}
-
-    def state(self) -> Weights:
-        return super().state() | self.network.state().under("network")
-
-    def restore(self, state: Weights) -> None:
-        super().restore(state)
-        self.network.restore(state.part("network"))

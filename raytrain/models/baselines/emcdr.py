@@ -1,113 +1,133 @@
-"""EMCDR (Man et al., 2017): a factorisation of each domain, and a network that maps one's users to the other's."""
+"""EMCDR (Man et al., 2017): each domain is factorised, and a network maps users across."""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
+from torch.optim import Optimizer
 
+from raytrain.data.shard import AUXILIARY, TARGET, DataInfo, Shard
 from raytrain.errors import argument
-from raytrain.models.base import Footprint, Model, Setup, Tensors, Units, Weights
-from raytrain.models.baselines.mf import ITEM_BIAS, Mf, MfConfig
-from raytrain.models.common.parameters import Parameters, Rule, layer
-from raytrain.data.shard import AUXILIARY, TARGET, Shard
+from raytrain.io.weights import Tensors, Weights
+from raytrain.models.base import Footprint, Model, Units
+from raytrain.models.baselines.mf import FACTORS, ITEM_BIAS, Mf, MfConfig, MfScorer
+from raytrain.models.baselines.mlp import Mlp
+from raytrain.models.building import build_model
+from raytrain.models.scorer import Scorer
+from raytrain.models.training_data import TrainingData
 
-_DOMAINS = {"target": TARGET, "auxiliary": AUXILIARY}
-_STEPS = 20
+_STEPS_AN_EPOCH = 20
+_HALF_TRUSTED = 5  # Target ratings behind factors that count half. With few, they are the prior's.
 
 
 class EmcdrConfig(MfConfig):
+    """The settings of `emcdr`."""
+
     hidden: Units = 16
     network_penalty: NonNegativeFloat = 0.3
     learning_rate: PositiveFloat = 0.02
 
 
-def _map(network: Tensors, users: Tensor) -> Tensor:
-    return layer(network, "second", layer(network, "first", users).tanh())
+def _mapping(config: EmcdrConfig) -> Mlp:
+    width = FACTORS.start + config.rank
+    return Mlp(width, config.hidden, width)
 
 
-def _users(network: Tensors, target: Tensor, auxiliary: Tensor, reviews: Shard) -> Tensors:
-    """A user's own factors if they have rated in the target domain, otherwise the mapped ones."""
-    mapped = _map(network, auxiliary)
+@torch.no_grad()
+def _target_users(mapping: Mlp, target: Tensor, auxiliary: Tensor, reviews: Shard) -> Tensors:
+    """Return the users' own rows where they have target ratings, and otherwise mapped ones."""
+    mapped = mapping(auxiliary)
     mapped[:, ITEM_BIAS] = 1
     return {"target/user/mean": torch.where(reviews.cold_users()[:, None], mapped, target)}
 
 
-class Emcdr(Model[EmcdrConfig]):
-    Config = EmcdrConfig
+class EmcdrScorer(Scorer[EmcdrConfig]):
+    """Scores with the target's factorisation."""
 
-    def __init__(self, config: EmcdrConfig, setup: Setup) -> None:
-        super().__init__(config, setup)
-        shard = self.shard
-        self.parts = {
-            name: Mf(config, replace(setup, train=shard.select(shard.domain == d)))
-            for name, d in _DOMAINS.items()
+    def __init__(self, config: EmcdrConfig, weights: Weights) -> None:
+        super().__init__(config, weights)
+        self.target = MfScorer(config, weights.subset("target"))
+        self.auxiliary = MfScorer(config, weights.subset("auxiliary"))
+
+    def score(self, users: Tensor, items: Tensor) -> Tensor:
+        """Return ratings."""
+        return self.target.score(users, items)
+
+    def fold_in(self, reviews: Shard) -> Tensors:
+        """Solve the new users in each domain, and map those who have no target rating."""
+        target = self.target.fold_in(reviews.select(reviews.domain == TARGET))
+        auxiliary = self.auxiliary.fold_in(reviews.select(reviews.domain == AUXILIARY))
+        with torch.device("meta"):
+            mapping = _mapping(self.config)
+        mapping.load_state_dict(dict(self.weights), strict=False, assign=True)
+        return _target_users(mapping, target["user/mean"], auxiliary["user/mean"], reviews)
+
+
+class Emcdr(Model[EmcdrConfig]):
+    """Two `mf` models, and a mapping that is fitted on the users of both."""
+
+    Config = EmcdrConfig
+    scorer_class = EmcdrScorer
+
+    def __init__(self, config: EmcdrConfig, info: DataInfo) -> None:
+        super().__init__(config, info)
+        self.mapping = _mapping(config)
+
+    def setup(self, data: TrainingData) -> None:
+        """Build each domain's factorisation, and find the users of both."""
+
+        def factorisation(domain: int) -> Mf:
+            train = data.train.select(data.train.domain == domain)
+            return build_model(Mf, self.config, replace(data, train=train))
+
+        self.target = factorisation(TARGET)
+        self.auxiliary = factorisation(AUXILIARY)
+        in_target = self.target.data.train.by_user.counts
+        in_auxiliary = self.auxiliary.data.train.by_user.counts
+        self.shared_users = ((in_target > 0) & (in_auxiliary > 0)).nonzero()[:, 0]
+        self.user_weight = (in_target / (in_target + _HALF_TRUSTED))[self.shared_users]
+        self.total_weight = max(float(data.group.sum_rows(self.user_weight)), 1.0)
+        self.mapping.reset_parameters(data.seed)
+
+    def configure_optimizers(self) -> Optimizer:
+        """Return Adam for the mapping."""
+        weight_decay = self.config.network_penalty / self.total_weight
+        return self.mapping.adam(self.config.learning_rate, weight_decay)
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        """Sweep each domain, and then fit the mapping between their users."""
+        losses = {
+            "target": self.target.sweep()["prediction"],
+            "auxiliary": self.auxiliary.sweep()["prediction"],
         }
-        target, auxiliary = (part.shard.by_user.counts for part in self.parts.values())
-        self.shared_users = ((target > 0) & (auxiliary > 0)).nonzero()[:, 0]
-        self.trust = (target / (target + 5))[
-            self.shared_users
-        ]  # Factors from few ratings are mostly the prior's.
-        self.network = Parameters("adam", self.group, self.seed, shard.device)
-        self.names = self.network.add_layer("first", 2 + config.rank, config.hidden)
-        self.names += self.network.add_layer("second", config.hidden, 2 + config.rank, gain=0.1)
+        inputs = self.auxiliary.users.mean[self.shared_users]
+        wanted = self.target.users.mean[self.shared_users]
+        (optimizer,) = self.optimizers
+        optimizer.param_groups[0]["lr"] = self.config.learning_rate / epoch**0.5
+        for _ in range(_STEPS_AN_EPOCH):
+            errors = (self.mapping(inputs) - wanted)[:, self.target.users.free]
+            loss = errors.square().sum(1).dot(self.user_weight) / (2 * self.total_weight)
+            self.optimizer_step(loss, optimizer)
+        return losses | {"mapping": float(self.data.group.all_reduce(loss.detach()))}
+
+    def export(self) -> Weights:
+        """Return both domains' items, the mapping, and the users' rows in the target."""
+        both = self.target.export().with_prefix("target")
+        both |= self.auxiliary.export().with_prefix("auxiliary")
+        by_user = _target_users(
+            self.mapping, self.target.users.mean, self.auxiliary.users.mean, self.data.train
+        )
+        return Weights(by_user, both.by_item, both.shared | self.mapping.state_dict())
 
     @classmethod
-    def lacks(cls, manifest: dict[str, Any]) -> str | None:
-        if lack := super().lacks(manifest):
-            return lack
-        if len(manifest["scales"]) == 1:
+    def missing(cls, info: DataInfo) -> str | None:
+        """Refuse DATA of one domain."""
+        if info.n_domains == 1:
             return f"a second domain, which `prepare` takes as {argument('auxiliary')}"
         return None
 
     @classmethod
     def footprint(cls, config: EmcdrConfig) -> Footprint:
+        """Count two factorisations."""
         return Mf.footprint(config) + Mf.footprint(config)
-
-    def epoch(self, number: int) -> dict[str, float]:
-        losses = {name: part.sweep()["prediction"] for name, part in self.parts.items()}
-        target, auxiliary = (part.users.mean[self.shared_users] for part in self.parts.values())
-        free, total = self.parts["target"].users.free, max(float(self.group.total(self.trust)), 1.0)
-        rule = Rule(
-            self.names, self.config.learning_rate / number**0.5, self.config.network_penalty / total
-        )
-        for _ in range(_STEPS):
-            loss = (_map(self.network, auxiliary) - target)[:, free].square().sum(1).dot(
-                self.trust
-            ) / (2 * total)
-            self.network.descend(loss, rule)
-        return losses | {"mapping": float(self.group.sum(loss.detach()))}
-
-    def state(self) -> Weights:
-        state = self.network.state().under("network")
-        for name, part in self.parts.items():
-            state |= part.state().under(name)
-        return state
-
-    def restore(self, state: Weights) -> None:
-        self.network.restore(state.part("network"))
-        for name, part in self.parts.items():
-            part.restore(state.part(name))
-
-    def export(self) -> Weights:
-        network = self.network.detached("")
-        target, auxiliary = (part.export().under(name) for name, part in self.parts.items())
-        users = _users(
-            network, target["target/user/mean"], auxiliary["auxiliary/user/mean"], self.shard
-        )
-        return Weights(users, target.shared | auxiliary.shared | network)
-
-    @classmethod
-    def score(cls, config: EmcdrConfig, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        return Mf.score(config, weights.part("target"), users, items)
-
-    @classmethod
-    def fold_in(cls, config: EmcdrConfig, weights: Weights, reviews: Shard) -> Tensors:
-        target, auxiliary = (
-            Mf.fold_in(config, weights.part(name), reviews.select(reviews.domain == domain))[
-                "user/mean"
-            ]
-            for name, domain in _DOMAINS.items()
-        )
-        return _users(weights.shared, target, auxiliary, reviews)

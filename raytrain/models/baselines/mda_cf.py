@@ -1,97 +1,120 @@
-"""mDA-CF (Li, Kawale and Fu, 2015): factors tied to marginalised denoising auto-encoders of the reviews' words.
+"""mDA-CF (Li, Kawale and Fu, 2015): factors tied to marginalised denoising auto-encoders of words.
 
-On each side, with documents X and factors U: `E|X - corrupt(X) W|^2 + tie * |U P - X W|^2`. W and P have closed forms.
+On each side, with documents X and factors U, it adds `E|X - corrupt(X) W|^2 + tie * |U P - X W|^2`
+to the loss. The mapping W and the projection P have closed forms.
 """
+
+from collections.abc import Mapping
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from raytrain.models.base import Footprint, Setup, Tensors, Weights
-from raytrain.models.baselines.documents import documents
-from raytrain.distributed.group import ProcessGroup
-from raytrain.models.baselines.mf import FACTORS, Factorisation, MfConfig, TextFactorisation, Tie
 from raytrain.data.shard import WORDS, Shard
+from raytrain.distributed.group import ProcessGroup
+from raytrain.io.weights import Tensors, Weights
+from raytrain.models.base import Footprint
+from raytrain.models.baselines.documents import documents
+from raytrain.models.baselines.mf import (
+    FACTORS,
+    MfConfig,
+    MfScorer,
+    QuadraticTerm,
+    TextFactorisation,
+)
+from raytrain.models.training_data import TrainingData
+
+_ALTERNATIONS = 2
 
 
 class MdaCfConfig(MfConfig):
+    """The settings of `mda-cf`."""
+
     words: PositiveInt = Field(300, le=5000)
     corruption: float = Field(0.5, gt=0, lt=1)
     tie: PositiveFloat = 1.0
 
 
-class _Side:
-    def __init__(self, config: MdaCfConfig, rows: Tensor, group: ProcessGroup) -> None:
-        self.config, self.rows, self.group = config, rows, group
-        self.scatter = group.sum((rows.T @ rows).double())
-        kept = 1 - config.corruption
-        corrupted = kept**2 * self.scatter + (kept - kept**2) * self.scatter.diagonal().diag()
-        self.system = torch.linalg.cholesky(
-            corrupted + config.tie * self.scatter + 1e-3 * torch.eye(rows.shape[1]).to(corrupted)
-        )
+class _Denoiser:
+    """The auto-encoder of one side's documents, (rows, words), which lie on `group`."""
+
+    def __init__(self, config: MdaCfConfig, documents: Tensor, group: ProcessGroup) -> None:
+        self.tie = config.tie
+        self.kept = 1 - config.corruption
+        self.documents = documents
+        self.group = group
+        self.scatter = group.all_reduce((documents.T @ documents).double())
+        diagonal = self.scatter.diagonal().diag()
+        corrupted = self.kept**2 * self.scatter + (self.kept - self.kept**2) * diagonal
+        ridge = 1e-3 * torch.eye(len(corrupted)).to(corrupted)
+        self.cholesky = torch.linalg.cholesky(corrupted + self.tie * self.scatter + ridge)
 
     def fit(self, factors: Tensor) -> Tensors:
-        """The pull on a row of factors is `document @ reader`, with the precision `stiffness`."""
-        tie, kept = self.config.tie, 1 - self.config.corruption
-        across, among = self.group.sum_each(
-            [(factors.T @ self.rows).double(), (factors.T @ factors).double()]
-        )
-        among = among + torch.eye(len(among)).to(among)
-        projection = torch.linalg.solve(among, across)
-        for _ in range(2):
-            mapping = torch.cholesky_solve(
-                kept * self.scatter + tie * across.T @ projection, self.system
-            )
-            projection = torch.linalg.solve(among, across @ mapping)
+        """Solve W and P for these factors, (rows, rank). Return what `_tie` takes."""
+        products = [(factors.T @ self.documents).double(), (factors.T @ factors).double()]
+        cross, gram = self.group.all_reduce_many(products)
+        gram = gram + torch.eye(len(gram)).to(gram)
+        projection = torch.linalg.solve(gram, cross)
+        for _ in range(_ALTERNATIONS):
+            rhs = self.kept * self.scatter + self.tie * cross.T @ projection
+            mapping = torch.cholesky_solve(rhs, self.cholesky)
+            projection = torch.linalg.solve(gram, cross @ mapping)
         return {
-            "reader": (tie * mapping @ projection.T).float(),
-            "stiffness": (tie * projection @ projection.T).float(),
+            "reader": (self.tie * mapping @ projection.T).float(),
+            "stiffness": (self.tie * projection @ projection.T).float(),
         }
 
 
-def _tie(rows: Tensor, fitted: Tensors) -> Tie:
-    return Tie(fitted["stiffness"], rows @ fitted["reader"])
+def _tie(documents: Tensor, fitted: Mapping[str, Tensor]) -> QuadraticTerm:
+    return QuadraticTerm(fitted["stiffness"], documents @ fitted["reader"])
+
+
+class MdaCfScorer(MfScorer[MdaCfConfig]):
+    """Scores as `mf` does, and reads a new user's words too."""
+
+    def user_term(self, reviews: Shard) -> QuadraticTerm:
+        """Return the tie to the new users' documents."""
+        rows = documents(reviews, reviews.by_user, self.config.words, ProcessGroup())
+        return _tie(rows, self.weights)
 
 
 class MdaCf(TextFactorisation[MdaCfConfig]):
-    Config = MdaCfConfig
-    lists = WORDS
+    """Alternates the two auto-encoders' closed forms with a sweep of the factors."""
 
-    def __init__(self, config: MdaCfConfig, setup: Setup) -> None:
-        super().__init__(config, setup)
-        shard = self.shard
-        users, items = shard.remember(
-            "documents",
-            ("both", config.words),
-            lambda: (
-                documents(shard, shard.user, shard.n_users, config.words, ProcessGroup()),
-                documents(shard, shard.item, shard.catalogue.n_items, config.words, self.group),
-            ),
-        )
-        self.user_side, self.item_side = (
-            _Side(config, users, self.group),
-            _Side(config, items, ProcessGroup()),
-        )
+    Config = MdaCfConfig
+    columns = WORDS
+    scorer_class = MdaCfScorer
+
+    def setup(self, data: TrainingData) -> None:
+        """Build each user's and each item's document."""
+        super().setup(data)
+        train = data.train
+        n_words = self.config.words
+
+        def both_sides() -> tuple[Tensor, Tensor]:
+            of_users = documents(train, train.by_user, n_words, ProcessGroup())
+            return of_users, documents(train, train.by_item, n_words, data.group)
+
+        of_users, of_items = train.cached("documents", ("both", n_words), both_sides)
+        self.user_denoiser = _Denoiser(self.config, of_users, data.group)
+        self.item_denoiser = _Denoiser(self.config, of_items, ProcessGroup())
+
+    def _fit_user_side(self) -> Tensors:
+        return self.user_denoiser.fit(self.users.mean[:, FACTORS] * self.rated_users[:, None])
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        """Fit both auto-encoders to the factors, and then the factors to them and the ratings."""
+        item_side = self.item_denoiser.fit(self.items.mean[:, FACTORS] * self.rated_items[:, None])
+        item_tie = _tie(self.item_denoiser.documents, item_side)
+        user_tie = _tie(self.user_denoiser.documents, self._fit_user_side())
+        return self.sweep(user_tie, item_tie)
+
+    def export(self) -> Weights:
+        """Add the users' auto-encoder, for new users."""
+        return super().export() | Weights(shared=self._fit_user_side())
 
     @classmethod
     def footprint(cls, config: MdaCfConfig) -> Footprint:
-        return super().footprint(config) + Footprint(
-            word=4, user=4 * config.words, item=4 * config.words
-        )
-
-    def _user_fit(self) -> Tensors:
-        return self.user_side.fit(self.users.mean[:, FACTORS] * self.rated_users[:, None])
-
-    def epoch(self, number: int) -> dict[str, float]:
-        item_fit = self.item_side.fit(self.items.mean[:, FACTORS] * self.rated_items[:, None])
-        return self.sweep(
-            _tie(self.user_side.rows, self._user_fit()), _tie(self.item_side.rows, item_fit)
-        )
-
-    def export(self) -> Weights:
-        return super().export() | Weights(shared=self._user_fit())
-
-    @classmethod
-    def fold_in(cls, config: MdaCfConfig, weights: Weights, reviews: Shard) -> Tensors:
-        rows = documents(reviews, reviews.user, reviews.n_users, config.words, ProcessGroup())
-        return Factorisation.solve_users(weights, reviews, _tie(rows, weights.shared))
+        """Add the documents."""
+        document = 4 * config.words
+        return super().footprint(config) + Footprint(word=4, user=document, item=document)

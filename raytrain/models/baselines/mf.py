@@ -1,37 +1,38 @@
-"""Matrix factorisation with biases by alternating least squares: `mf` in one domain, `cmf` across two."""
+"""Matrix factorisation with biases, by alternating least squares: `mf`, and `cmf` across domains.
+
+Ratings are modelled in standard deviations from their domain's mean.
+"""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import ClassVar, TypeVar
 
 import torch
 from pydantic import Field, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from raytrain.models.base import (
-    Footprint,
-    Model,
-    ModelConfig,
-    Penalty,
-    Setup,
-    Tensors,
-    Weights,
-    dot,
-    moments,
-)
-from raytrain.models.common.factors import Factors
+from raytrain.data.shard import DataInfo, Shard
 from raytrain.distributed.group import ProcessGroup
-from raytrain.models.common.parameters import scatter
-from raytrain.data.shard import Shard
-from raytrain.ops import Sparse
-from raytrain.ops.linalg import pack, unpack
+from raytrain.io.weights import Tensors, Weights
+from raytrain.models.base import Footprint, Model, ModelConfig, Penalty
+from raytrain.models.common.factors import Factors
+from raytrain.models.common.statistics import item_counts, rating_moments
+from raytrain.models.scorer import Scorer
+from raytrain.models.tables import Side
+from raytrain.models.training_data import TrainingData
+from raytrain.ops import SparseMatrix
+from raytrain.ops.linalg import dot, pack, unpack
 
-USER_BIAS, ITEM_BIAS = 0, 1  # Columns. Each side holds the other's at 1; the factors follow.
+# The columns of a row. Each side holds the other side's bias column at 1.
+USER_BIAS = 0
+ITEM_BIAS = 1
 FACTORS = slice(2, None)
 _BLOCK = 1 << 14
 
 
 class MfConfig(ModelConfig):
+    """The settings of `mf` and `cmf`, which the other factor models extend."""
+
     epochs: PositiveInt = 40
     rank: PositiveInt = Field(8, le=128)
     bayesian: bool = True  # Learn the penalties, starting from the two below.
@@ -44,141 +45,166 @@ C = TypeVar("C", bound=MfConfig)
 
 
 @dataclass(frozen=True)
-class Tie:
-    """One more term in each row's objective: `x @ precision @ x - 2 * x @ pull`, over its factors."""
+class QuadraticTerm:
+    """One more term in each row's objective: `x @ precision @ x - 2 * x @ pull`, of its factors x."""
 
-    precision: Tensor  # For all rows, or for each.
-    pull: Tensor
+    precision: Tensor  # (rank, rank) for all rows, or (rows, rank, rank).
+    pull: Tensor  # (rows, rank)
 
-    def add(self, rows: slice, gram: Tensor, rhs: Tensor) -> None:
-        gram += pack(
-            pad(self.precision[rows] if self.precision.ndim == 3 else self.precision, (2, 0, 2, 0))
-        )
+    def add_to(self, rows: slice, gram: Tensor, rhs: Tensor) -> None:
+        """Add the term to the normal equations of these rows, in place."""
+        precision = self.precision[rows] if self.precision.ndim == 3 else self.precision
+        gram += pack(pad(precision, (FACTORS.start, 0, FACTORS.start, 0)))
         rhs[:, FACTORS] += self.pull[rows]
 
 
-class Blocks:
-    """The ratings from one side, a block of rows at a time so that the normal equations never all exist."""
+class RatingRows:
+    """One side's ratings, in blocks of rows, so that the normal equations never all exist at once."""
 
-    def __init__(self, ratings: Sparse) -> None:
-        self.blocks = {
-            start: ratings.rows(start, start + _BLOCK)
-            for start in range(0, ratings.pattern.height, _BLOCK)
-        }
+    def __init__(self, ratings: SparseMatrix, group: ProcessGroup) -> None:
+        self.group = group  # The workers that have ratings of the same rows.
+        starts = range(0, ratings.pattern.height, _BLOCK)
+        self.blocks = {start: ratings.rows(start, start + _BLOCK) for start in starts}
 
     def solve(
-        self, own: Factors, other: Factors, noise: Tensor, group: ProcessGroup, tie: Tie | None
+        self,
+        own: Factors,
+        other_mean: Tensor,
+        other_second: Tensor,
+        noise: Tensor,
+        term: QuadraticTerm | None,
     ) -> Tensor:
-        """Returns this worker's squared error, less that of predicting zero."""
-        change = torch.zeros((), dtype=torch.float64, device=noise.device)
+        """Solve `own`, given the other side's `mean` and `second`.
+
+        Returns this worker's squared error, less that of predicting zero.
+        """
+        error = torch.zeros((), dtype=torch.float64, device=noise.device)
         for start, ratings in self.blocks.items():
-            gram, rhs = ratings.holding(None) @ other.second, ratings @ other.mean
-            rows, equations = slice(start, start + len(rhs)), (gram / noise, rhs / noise)
-            if tie and group.rank == 0:
-                tie.add(rows, *equations)
-            own.solve(start, *equations, group)
-            quadratic = unpack(gram.mul_(own.second[rows]).sum(0), rhs.shape[1]).sum(
-                dtype=torch.float64
-            )
-            change += quadratic - 2 * rhs.mul_(own.mean[rows]).sum(dtype=torch.float64)
-        return change
+            gram = ratings.with_values(None) @ other_second
+            rhs = ratings @ other_mean
+            rows = slice(start, start + len(rhs))
+            equations = (gram / noise, rhs / noise)
+            if term and self.group.rank == 0:  # The equations are summed, so only one adds it.
+                term.add_to(rows, *equations)
+            own.solve(start, *equations, self.group)
+            squares = unpack(gram.mul_(own.second[rows]).sum(0), own.width)
+            products = rhs.mul_(own.mean[rows])
+            error += squares.sum(dtype=torch.float64) - 2 * products.sum(dtype=torch.float64)
+        return error
+
+
+class MfScorer(Scorer[C]):
+    """Multiplies a user's row by an item's."""
+
+    def score(self, users: Tensor, items: Tensor) -> Tensor:
+        """Return ratings."""
+        weights = self.weights
+        products = dot(weights["user/mean"][users], weights["item/mean"][items])
+        return weights["offset"][items] + weights["spread"] * products
+
+    def user_term(self, reviews: Shard) -> QuadraticTerm | None:
+        """Return what the model adds to the objective of each new user, if anything."""
+        return None
+
+    def fold_in(self, reviews: Shard) -> Tensors:
+        """Solve the new users' rows."""
+        weights = self.weights
+        users = Factors.for_new_users(reviews.n_users, weights.subset("user"), (ITEM_BIAS,))
+        rating = (reviews.rating - reviews.by_item.gather(weights["offset"])) / weights["spread"]
+        rows = RatingRows(reviews.matrix.with_values(rating), ProcessGroup())
+        term = self.user_term(reviews)
+        rows.solve(users, weights["item/mean"], weights["item/second"], weights["noise"], term)
+        return {"user/mean": users.mean}
 
 
 class Factorisation(Model[C]):
-    """Ratings are in standard deviations from their domain's mean."""
+    """The factors and the solver that `mf`, `cmf`, `mda-cf`, `convmf` and `hft` share."""
 
     uses_auxiliary = False
+    scorer_class: ClassVar = MfScorer
 
-    def __init__(self, config: C, setup: Setup) -> None:
-        super().__init__(config, setup)
-        shard, group = self.shard, self.group
-        self.mean, self.spread = moments(shard, group)
-        ratings = shard.matrix.holding((shard.rating - shard.by_domain(self.mean)) / self.spread)
-        self.by_user, self.by_item = Blocks(ratings), Blocks(ratings.T)
-        self.squares, self.count = (
-            group.total(ratings.stored**2),
-            group.count(len(shard), shard.device),
+    def __init__(self, config: C, info: DataInfo) -> None:
+        super().__init__(config, info)
+        self.users = self._factors("user", held_at_one=ITEM_BIAS)
+        self.items = self._factors("item", held_at_one=USER_BIAS)
+        self.noise: Tensor = nn.Buffer(torch.ones(()))
+
+    def _factors(self, side: Side, held_at_one: int) -> Factors:
+        config = self.config
+        return Factors(
+            side,
+            torch.tensor([config.bias_penalty] * FACTORS.start + [config.penalty] * config.rank),
+            (held_at_one,),
+            bayesian=config.bayesian,
+            relaxation=config.relaxation,
+            start=torch.zeros(config.rank),
         )
-        self.rated_users = (shard.by_user.counts > 0).float()
-        self.rated_items = (group.sum(shard.by_item.counts.clone()) > 0).float()
-        self.noise = torch.ones((), device=shard.device)
-        penalties = torch.tensor([config.bias_penalty] * 2 + [config.penalty] * config.rank)
-        self.users, self.items = (
-            Factors.starting(
-                pad(scatter(keys, config.rank, 0.3, self.seed, "factors"), (2, 0)).to(shard.device),
-                penalties,
-                (held,),
-                bayesian=config.bayesian,
-                relaxation=config.relaxation,
-            )
-            for keys, held in ((shard.user_keys, ITEM_BIAS), (shard.catalogue.item_keys, USER_BIAS))
+
+    def setup(self, data: TrainingData) -> None:
+        """Standardise the ratings, and lay them out by user and by item."""
+        train = data.train
+        self.mean, self.std = rating_moments(train, data.group)
+        standardised = (train.rating - train.by_domain.gather(self.mean)) / self.std
+        ratings = train.matrix.with_values(standardised)
+        self.user_ratings = RatingRows(ratings, ProcessGroup())
+        self.item_ratings = RatingRows(ratings.T, data.group)
+        self.squares = data.group.sum_rows(standardised**2)
+        self.n_reviews = data.group.sum_int(len(train), train.device)
+        self.rated_users = (train.by_user.counts > 0).float()
+        self.rated_items = (item_counts(train, data.group) > 0).float()
+
+    def sweep(
+        self, user_term: QuadraticTerm | None = None, item_term: QuadraticTerm | None = None
+    ) -> dict[str, float]:
+        """Solve the users, then the items, then their priors. Return the mean squared error."""
+        users = self.users
+        items = self.items
+        group = self.data.group
+        self.user_ratings.solve(users, items.mean, items.second, self.noise, user_term)
+        change = self.item_ratings.solve(items, users.mean, users.second, self.noise, item_term)
+        error = ((self.squares + group.all_reduce(change)) / max(self.n_reviews, 1)).float()
+        if self.config.bayesian:
+            self.noise = error.clamp(min=1e-3)
+            users.learn_prior(self.rated_users, group)
+            items.learn_prior(self.rated_items, ProcessGroup())
+        return {"prediction": float(error)}
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        """Make one sweep."""
+        return self.sweep()
+
+    def export(self) -> Weights:
+        """Return both sides' factors, and what turns their products into ratings."""
+        scale = Weights(
+            by_item={"offset": self.mean[self.data.train.catalogue.item_domain]},
+            shared={"spread": self.std, "noise": self.noise},
         )
+        users = self.users.export().with_prefix("user")
+        return users | self.items.export().with_prefix("item") | scale
 
     @classmethod
     def footprint(cls, config: C) -> Footprint:
-        row = 6 * (config.rank + 4) ** 2  # Three copies of a packed matrix.
+        """Count three copies of each row's packed matrix."""
+        row = 6 * (config.rank + 4) ** 2
         return Footprint(review=50, user=row, item=row)
-
-    def sweep(self, user_tie: Tie | None = None, item_tie: Tie | None = None) -> dict[str, float]:
-        self.by_user.solve(self.users, self.items, self.noise, ProcessGroup(), user_tie)
-        change = self.by_item.solve(self.items, self.users, self.noise, self.group, item_tie)
-        error = ((self.squares + self.group.sum(change)) / max(self.count, 1)).float()
-        if self.config.bayesian:
-            self.noise = error.clamp(min=1e-3)
-            self.users.learn_prior(self.rated_users, self.group)
-            self.items.learn_prior(self.rated_items, ProcessGroup())
-        return {"prediction": float(error)}
-
-    def epoch(self, number: int) -> dict[str, float]:
-        return self.sweep()
-
-    def state(self) -> Weights:
-        sides = self.users.weights(per_user=True).under("user") | self.items.weights().under("item")
-        return sides | Weights(shared={"noise": self.noise})
-
-    def restore(self, state: Weights) -> None:
-        self.users.take(state.part("user"))
-        self.items.take(state.part("item"))
-        self.noise = state["noise"]
-
-    def export(self) -> Weights:
-        constants = {"offset": self.mean[self.shard.catalogue.item_domain], "spread": self.spread}
-        return Weights({"user/mean": self.users.mean}, Factorisation.state(self).shared | constants)
-
-    @classmethod
-    def score(cls, config: C, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        return weights["offset"][items] + weights["spread"] * dot(
-            weights["user/mean"][users], weights["item/mean"][items]
-        )
-
-    @classmethod
-    def fold_in(cls, config: C, weights: Weights, reviews: Shard) -> Tensors:
-        return cls.solve_users(weights, reviews, None)
-
-    @staticmethod
-    def solve_users(weights: Weights, reviews: Shard, tie: Tie | None) -> Tensors:
-        items = Factors.of(weights.part("item"), (USER_BIAS,))
-        users = Factors.blank(reviews.n_users, weights.part("user"), (ITEM_BIAS,))
-        rating = (reviews.rating - reviews.by_item(weights["offset"])) / weights["spread"]
-        Blocks(reviews.matrix.holding(rating)).solve(users, items, weights["noise"], ProcessGroup(), tie)
-        return {"user/mean": users.mean}
 
 
 class TextFactorisation(Factorisation[C]):
     """A factorisation whose factors are tied to the reviews' words."""
 
     @classmethod
-    def lacks(cls, manifest: dict[str, Any]) -> str | None:
-        if lack := super().lacks(manifest):
-            return lack
-        return None if manifest["n_words"] else "review text"
+    def missing(cls, info: DataInfo) -> str | None:
+        """Refuse DATA without words."""
+        return None if info.n_words else "review text"
 
 
 class Mf(Factorisation[MfConfig]):
+    """Matrix factorisation of the target domain."""
+
     Config = MfConfig
 
 
 class Cmf(Mf):
-    """Collective matrix factorisation (Singh and Gordon, 2008): both domains' ratings share the user factors."""
+    """Collective matrix factorisation (Singh and Gordon, 2008): the domains share their users."""
 
     uses_auxiliary = True

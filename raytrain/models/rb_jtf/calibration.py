@@ -1,66 +1,84 @@
-"""What a taste seen only in the auxiliary domain means in the target.
+"""What a taste that was seen only in the auxiliary domain means in the target.
 
-Shared factors assume that all of it carries over. The users of both domains show how much really does: their target
-ratings are regressed on their auxiliary bias, and what that misses on their own and the item's profiles.
+Shared factors assume that all of it carries over. The users of both domains show how much really
+does: their target ratings are regressed on their auxiliary bias, and what that misses is regressed
+on their own and the item's profiles.
 """
 
 import torch
 from torch import Tensor
 
-from raytrain.models.common import profiles
-from raytrain.models.base import Tensors, Weights
-from raytrain.distributed.group import ProcessGroup
-from raytrain.models.common.leaveout import regress
 from raytrain.data.shard import TARGET, Shard
+from raytrain.distributed.group import ProcessGroup
+from raytrain.io.weights import Tensors, Weights
+from raytrain.models.common import profiles
+from raytrain.models.common.statistics import fit_scaler, ridge, standardise
+from raytrain.models.rb_jtf.config import ITEM_BIAS, USER_BIAS
 
-USER_BIAS, ITEM_BIAS, ASPECT_BIAS = range(3)  # With `biases`, the first three components.
-_BIAS_PENALTY, _PROFILE_PENALTY = 20.0, 1500.0
+_BIAS_PENALTY = 20.0
+_PROFILE_PENALTY = 1500.0
 
 
-def fit_calibration(shard: Shard, group: ProcessGroup) -> Weights:
-    summary = profiles.Profiles.of(shard, group)
-    users, items, fitted = summary.users, summary.items, summary.fitted
-    sums = users.auxiliary_sums(shard)
-    crossed = (shard.domain == TARGET) & shard.by_user(sums[:, 0] > 0)
-    user = users.describe(sums)[shard.user[crossed]]
-    item = items.describe(items.sums[shard.item[crossed]] - items.terms[crossed])
-    user_bias, item_bias = user[:, profiles.BIAS], item[:, profiles.BIAS]
-    wanted = (shard.rating[crossed] - fitted["mean"][TARGET]) / fitted["spread"] - item_bias
+def fit_calibration(reviews: Shard, group: ProcessGroup) -> Weights:
+    """Fit both regressions.
+
+    Among the result, "transfer" holds the first one's intercept, its slope on the user's bias, and
+    its slope on the product of both biases. "shift" and "item_shift" are the second one's parts.
+    """
+    both_sides = profiles.fit_profiles(reviews, group)
+    users = both_sides.users
+    items = both_sides.items
+    fitted = both_sides.fitted
+
+    # The target reviews of shared users, each as if its author were known by the auxiliary alone.
+    auxiliary_sums = users.auxiliary_sums(reviews)
+    is_shared = auxiliary_sums[:, profiles.PRECISION] > 0
+    chosen = (reviews.domain == TARGET) & reviews.by_user.gather(is_shared)
+    user_features = users.features(auxiliary_sums)[reviews.user[chosen]]
+    item_features = items.features(items.sums[reviews.item[chosen]] - items.terms[chosen])
+
+    user_bias = user_features[:, profiles.BIAS]
+    item_bias = item_features[:, profiles.BIAS]
+    wanted = (reviews.rating[chosen] - fitted["mean"][TARGET]) / fitted["spread"] - item_bias
     inputs = torch.stack([torch.ones_like(user_bias), user_bias, user_bias * item_bias], 1)
-    transfer = regress(inputs, wanted, [0.0, 1.0, 0.0], _BIAS_PENALTY, group)
+    transfer = ridge(inputs, wanted, [0.0, 1.0, 0.0], _BIAS_PENALTY, group)
+    missed = wanted - inputs @ transfer
 
-    standards = [profiles.standardiser(side, group) for side in (user, item)]
-    both = torch.cat(
-        [profiles.standardise(*pair) for pair in zip((user, item), standards, strict=True)], 1
+    user_scaler = fit_scaler(user_features, group)
+    item_scaler = fit_scaler(item_features, group)
+    scaled = [standardise(user_features, user_scaler), standardise(item_features, item_scaler)]
+    inputs = torch.cat(scaled, 1)
+    slopes = ridge(inputs, missed, [0.0] * inputs.shape[1], _PROFILE_PENALTY, group)
+    user_slopes, item_slopes = slopes.chunk(2)
+
+    calibration = fitted | Weights(
+        by_item={"item_shift": standardise(items.features(), item_scaler) @ item_slopes},
+        shared={"transfer": transfer, "standard": user_scaler, "for_user": user_slopes},
     )
-    for_user, for_item = regress(
-        both, wanted - inputs @ transfer, [0.0] * both.shape[1], _PROFILE_PENALTY, group
-    ).chunk(2)
-    item_shift = profiles.standardise(items.describe(items.sums), standards[1]) @ for_item
-    shared = fitted | {
-        "transfer": transfer,
-        "standard": standards[0],
-        "for_user": for_user,
-        "item_shift": item_shift,
-    }
-    return Weights(_user_rows(shard, users, shared), shared)
+    return calibration | Weights(_user_rows(reviews, users, calibration))
 
 
-def of_new_users(reviews: Shard, calibration: Weights) -> Weights:
-    return calibration | Weights(
-        _user_rows(reviews, profiles.of_new_users(reviews, calibration), calibration.shared)
-    )
+def for_new_users(reviews: Shard, calibration: Weights) -> Weights:
+    """Return the calibration with the authors of `reviews` as its users."""
+    sums = profiles.new_user_sums(reviews, calibration)
+    return calibration | Weights(_user_rows(reviews, sums, calibration))
 
 
-def _user_rows(reviews: Shard, side: profiles.Side, shared: Tensors) -> Tensors:
-    shift = profiles.standardise(side.describe(side.sums), shared["standard"]) @ shared["for_user"]
-    return {"cold": reviews.cold_users().float(), "shift": shift + shared["transfer"][0]}
+def _user_rows(reviews: Shard, sums: profiles.ProfileSums, calibration: Weights) -> Tensors:
+    intercept, _, _ = calibration["transfer"]
+    shift = standardise(sums.features(), calibration["standard"]) @ calibration["for_user"]
+    return {"cold": reviews.cold_users().float(), "shift": shift + intercept}
 
 
-def carry_over(users: Tensor, calibration: Weights) -> Tensor:
-    """The users' rating factors as they apply in the target. Only the cold users' change."""
+def calibrated(user_factors: Tensor, calibration: Weights) -> Weights:
+    """Return what a run stores: the calibration, and X's user factors as they apply in the target.
+
+    Only the cold-start users' factors change.
+    """
     _, slope, interaction = calibration["transfer"]
-    carried = torch.lerp(users[-1], users, slope)
+    nobody = user_factors[-1]
+    carried = torch.lerp(nobody, user_factors, slope)
     carried[:, USER_BIAS] += calibration["shift"]
-    carried[:, ITEM_BIAS] += interaction * (users[:, USER_BIAS] - users[-1, USER_BIAS])
-    return torch.lerp(users, carried, calibration["cold"][:, None])
+    carried[:, ITEM_BIAS] += interaction * (user_factors[:, USER_BIAS] - nobody[USER_BIAS])
+    in_target = torch.lerp(user_factors, carried, calibration["cold"][:, None])
+    return calibration.with_prefix("calibration") | Weights({"rating/user/mean": in_target})

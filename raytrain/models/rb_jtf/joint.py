@@ -1,148 +1,166 @@
 """One joint CP factorisation, and its block solver: exact least squares for U, then V, then A."""
 
-from dataclasses import dataclass
-
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from raytrain.models.base import Weights
-from raytrain.models.common.factors import Factors
 from raytrain.distributed.group import ProcessGroup
-from raytrain.models.rb_jtf.tensors import Observed
-from raytrain.ops.linalg import outer, unpack
+from raytrain.io.weights import Weights
+from raytrain.models.common.factors import Factors
+from raytrain.models.rb_jtf.tensors import Observations
+from raytrain.ops.linalg import packed_outer, unpack
 
 
-@dataclass
-class Aspects:
-    """The aspect factors, under `penalty * |A - centre|^2 + trace(A.T @ laplacian @ A)`; the second is the pull."""
+class AspectFactors(nn.Module):
+    """A, under `penalty * |A - centre|^2 + trace(A.T @ laplacian @ A)`. The second is the pull.
 
-    mean: Tensor
-    centre: Tensor
-    penalty: Tensor
-    laplacian: Tensor | None
+    `mean`, `centre` and `penalty` have the shape (aspects, width), and `laplacian` is square.
+    """
+
+    def __init__(
+        self, mean: Tensor, centre: Tensor, penalty: Tensor, laplacian: Tensor | None
+    ) -> None:
+        super().__init__()
+        self.mean: Tensor = nn.Buffer(mean)
+        self.centre: Tensor = nn.Buffer(centre, persistent=False)
+        self.penalty: Tensor = nn.Buffer(penalty, persistent=False)
+        self.laplacian: Tensor | None
+        self.register_buffer("laplacian", laplacian, persistent=False)
 
     def cost(self, mean: Tensor) -> Tensor:
+        """Return the penalty and the pull, if the factors were `mean`."""
         cost = (self.penalty * (mean - self.centre).square()).sum(dtype=torch.float64)
-        return (
-            cost
-            if self.laplacian is None
-            else cost + (mean * (self.laplacian.to(mean) @ mean)).sum(dtype=torch.float64)
-        )
+        if self.laplacian is None:
+            return cost
+        return cost + (mean * (self.laplacian.to(mean) @ mean)).sum(dtype=torch.float64)
 
     def solve(self, gram: Tensor, rhs: Tensor, relaxation: float) -> None:
+        """Solve the normal equations, of shapes (aspects, width, width) and (aspects, width)."""
         count, width = rhs.shape
-        identity = torch.eye(width, dtype=rhs.dtype, device=rhs.device)
-        gram, rhs = gram + self.penalty.diag_embed(), rhs + self.penalty * self.centre
+        gram = gram + self.penalty.diag_embed()
+        rhs = rhs + self.penalty * self.centre
         if self.laplacian is None:
             solution = torch.linalg.solve_ex(gram, rhs).result
         else:  # The pull couples the aspects of both domains into one small system.
+            identity = torch.eye(width, dtype=rhs.dtype, device=rhs.device)
             system = torch.kron(self.laplacian.to(rhs), identity)
-            system.view(count, width, count, width).diagonal(0, 0, 2).add_(gram.permute(1, 2, 0))
-            solution = torch.cholesky_solve(
-                rhs.view(-1, 1), torch.linalg.cholesky_ex(system).L
-            ).view(count, width)
+            diagonal_blocks = system.view(count, width, count, width).diagonal(0, 0, 2)
+            diagonal_blocks.add_(gram.permute(1, 2, 0))
+            cholesky = torch.linalg.cholesky_ex(system).L
+            solution = torch.cholesky_solve(rhs.view(-1, 1), cholesky).view(count, width)
         self.mean = torch.lerp(self.mean, solution.to(self.mean), relaxation)
 
 
 def solve_users(
-    observed: Observed, users: Factors, items: Factors, aspects: Tensor, noise: Tensor
+    observed: Observations,
+    users: Factors,
+    item_mean: Tensor,
+    item_second: Tensor,
+    aspects: Tensor,
+    noise: Tensor,
 ) -> None:
-    linear, quadratic = observed.linear, observed.quadratic
-    gram = quadratic.cube.for_users(
-        quadratic.values, items.second, _layer_seconds(observed, aspects) / noise
-    )
-    users.solve(0, gram, linear.cube.for_users(linear.values, items.mean, aspects / noise))
+    """Solve every user's row, given the items' `mean` and `second` and the aspects' factors."""
+    linear = observed.linear
+    quadratic = observed.quadratic
+    layer_second = _layer_second(observed, aspects) / noise
+    gram = quadratic.pattern.user_mttkrp(quadratic.values, item_second, layer_second)
+    rhs = linear.pattern.user_mttkrp(linear.values, item_mean, aspects / noise)
+    users.solve(0, gram, rhs, ProcessGroup())
 
 
-def _layer_seconds(observed: Observed, aspects: Tensor) -> Tensor:
-    return (
-        outer(aspects)
-        if observed.members is None
-        else observed.members.to(aspects) @ outer(aspects)
-    )
+def _layer_second(observed: Observations, aspects: Tensor) -> Tensor:
+    """Return the packed Gram matrix of the aspects that each layer of `quadratic` stands for."""
+    if observed.layer_aspects is None:
+        return packed_outer(aspects)
+    return observed.layer_aspects.to(aspects) @ packed_outer(aspects)
 
 
-class Joint:
-    def __init__(
-        self, observed: Observed, users: Factors, items: Factors, aspects: Aspects, group: ProcessGroup
-    ) -> None:
-        self.observed, self.users, self.items, self.aspects, self.group = (
-            observed,
-            users,
-            items,
-            aspects,
-            group,
-        )
-        self.squares, self.weight = group.sum(torch.stack([observed.squares, observed.weight]))
-        self.noise = users.mean.new_ones(())
-        cube = observed.quadratic.cube
-        self.seen_users = (cube.matrix.T.pattern.offsets.diff() > 0).to(users.mean)
-        self.seen_items = (group.sum(cube.item.counts.clone()) > 0).to(users.mean)
+class JointFactorisation(nn.Module):
+    """The factors U, V and A of one tensor, X or C, of both domains.
 
-    def stream_to(self, device: torch.device) -> None:
-        """Everything moves but what was observed."""
-        for owner in (self, self.users, self.items, self.aspects):
-            vars(owner).update(
-                {name: t.to(device) for name, t in vars(owner).items() if isinstance(t, Tensor)}
-            )
+    Attributes:
+        noise: The variance of an entry of weight 1. It stays at 1 unless the priors are learnt.
+        squares: `observed.squares`, over all workers.
+        total_weight: `observed.total_weight`, likewise.
+    """
+
+    def __init__(self, users: Factors, items: Factors) -> None:
+        super().__init__()
+        self.users = users
+        self.items = items
+        self.noise: Tensor = nn.Buffer(users.mean.new_ones(()))
+
+    def setup(self, observed: Observations, aspects: AspectFactors, group: ProcessGroup) -> None:
+        """Take this worker's entries, which stay on the host if the factors move to a GPU."""
+        self.observed = observed
+        self.aspects = aspects
+        self.group = group
+        totals = group.all_reduce(torch.stack([observed.squares, observed.total_weight]))
+        pattern = observed.quadratic.pattern
+        has_user = pattern.matrix.T.pattern.row_lengths > 0
+        has_item = group.all_reduce(pattern.item.counts.clone()) > 0
+        self.squares: Tensor = nn.Buffer(totals[0], persistent=False)
+        self.total_weight: Tensor = nn.Buffer(totals[1].clamp(min=1e-9), persistent=False)
+        self.seen_users: Tensor = nn.Buffer(has_user.to(self.noise), persistent=False)
+        self.seen_items: Tensor = nn.Buffer(has_item.to(self.noise), persistent=False)
 
     def sweep(self) -> Tensor:
-        """Returns the squared error."""
-        solve_users(self.observed, self.users, self.items, self.aspects.mean, self.noise)
-        gram, rhs = self.group.sum_each(self._solve_items())
-        gram, noise = unpack(gram, rhs.shape[1]), self.noise.double()
-        self.aspects.solve(gram / noise, rhs / noise, self.users.relaxation)
+        """Solve U, V and A in turn, and then the priors. Return the weighted squared error."""
+        users = self.users
+        items = self.items
+        solve_users(self.observed, users, items.mean, items.second, self.aspects.mean, self.noise)
+        gram, rhs = self.group.all_reduce_many(self._solve_items())
+        gram = unpack(gram, users.width)
+        noise = self.noise.double()
+        self.aspects.solve(gram / noise, rhs / noise, users.relaxation)
+
         aspects = self.aspects.mean.double()
-        error = self.squares + (aspects * ((gram @ aspects[:, :, None])[:, :, 0] - 2 * rhs)).sum()
-        if self.users.bayesian:
-            self.noise = (error / self.weight.clamp(min=1e-9)).clamp(min=1e-3).to(self.noise)
-            self.users.learn_prior(self.seen_users, self.group)
-            self.items.learn_prior(self.seen_items, ProcessGroup())
+        fitted = (gram @ aspects[:, :, None])[:, :, 0]
+        error = self.squares + (aspects * (fitted - 2 * rhs)).sum()
+        if users.bayesian:
+            self.noise = (error / self.total_weight).clamp(min=1e-3).to(self.noise)
+            users.learn_prior(self.seen_users, self.group)
+            items.learn_prior(self.seen_items, ProcessGroup())
         return error
 
     def _solve_items(self) -> list[Tensor]:
-        """Returns this worker's normal equations for the aspects, which come from the same sums over fibres."""
-        observed, users, items = self.observed, self.users, self.items
-        linear, quadratic = observed.linear, observed.quadratic
-        seconds, means = (
-            _layer_seconds(observed, self.aspects.mean) / self.noise,
-            self.aspects.mean / self.noise,
-        )
-        gram, rhs = (
-            torch.zeros_like(seconds, dtype=torch.float64),
-            torch.zeros_like(means, dtype=torch.float64),
-        )
-        for for_gram, weights, for_rhs, values in zip(
-            quadratic.cube.blocks, quadratic.blocks, linear.cube.blocks, linear.blocks, strict=True
-        ):
-            fibre_gram, fibre_rhs, rows = (
-                weights @ users.second,
-                values @ users.mean,
-                for_gram.items,
-            )
-            item_gram = for_gram.item.sum(for_gram.layer(seconds).mul_(fibre_gram))
-            items.solve(
-                rows.start,
-                item_gram,
-                for_rhs.item.sum(for_rhs.layer(means).mul_(fibre_rhs)),
-                self.group,
-            )
-            gram += for_gram.layer.sum(fibre_gram.mul_(for_gram.item(items.second[rows])))
-            rhs += for_rhs.layer.sum(fibre_rhs.mul_(for_rhs.item(items.mean[rows])))
-        return [gram if observed.members is None else observed.members.to(gram).T @ gram, rhs]
+        """Solve V, a block of items at a time.
+
+        Returns this worker's part of the aspects' normal equations, which come from the same sums
+        over fibres: the packed Gram matrices and the right-hand sides.
+        """
+        observed = self.observed
+        users = self.users
+        items = self.items
+        layer_second = _layer_second(observed, self.aspects.mean) / self.noise
+        layer_mean = self.aspects.mean / self.noise
+        layer_gram = torch.zeros_like(layer_second, dtype=torch.float64)
+        layer_rhs = torch.zeros_like(layer_mean, dtype=torch.float64)
+
+        for number, gram_block in enumerate(observed.quadratic.pattern.blocks):
+            rhs_block = observed.linear.pattern.blocks[number]
+            rows = gram_block.items
+            fibre_gram = observed.quadratic.blocks[number] @ users.second
+            fibre_rhs = observed.linear.blocks[number] @ users.mean
+
+            item_gram = gram_block.item.sum(gram_block.layer.gather(layer_second).mul_(fibre_gram))
+            item_rhs = rhs_block.item.sum(rhs_block.layer.gather(layer_mean).mul_(fibre_rhs))
+            items.solve(rows.start, item_gram, item_rhs, self.group)
+
+            fibre_gram.mul_(gram_block.item.gather(items.second[rows]))
+            fibre_rhs.mul_(rhs_block.item.gather(items.mean[rows]))
+            layer_gram += gram_block.layer.sum(fibre_gram)
+            layer_rhs += rhs_block.layer.sum(fibre_rhs)
+
+        if observed.layer_aspects is not None:
+            layer_gram = observed.layer_aspects.to(layer_gram).T @ layer_gram
+        return [layer_gram, layer_rhs]
 
     def penalties(self) -> Tensor:
-        return (
-            self.group.sum(self.users.penalty())
-            + self.items.penalty()
-            + self.aspects.cost(self.aspects.mean)
-        )
+        """Return the objective less the squared error."""
+        of_users = self.group.all_reduce(self.users.penalty())
+        return of_users + self.items.penalty() + self.aspects.cost(self.aspects.mean)
 
-    def state(self) -> Weights:
-        sides = self.users.weights(per_user=True).under("user") | self.items.weights().under("item")
+    def export(self) -> Weights:
+        """Return the three factors, and what it takes to solve new users."""
+        sides = self.users.export().with_prefix("user") | self.items.export().with_prefix("item")
         return sides | Weights(shared={"aspects": self.aspects.mean, "noise": self.noise})
-
-    def restore(self, state: Weights) -> None:
-        self.users.take(state.part("user"))
-        self.items.take(state.part("item"))
-        self.aspects.mean, self.noise = state["aspects"], state["noise"]

@@ -1,4 +1,4 @@
-"""`stack`: a small head over out-of-sample predictions and leave-out profiles. The model with the lowest error."""
+"""`stack`: a ridge head over leave-out profiles and out-of-fold predictions."""
 
 from raytrain.models.stack.model import Stack
 

@@ -1,60 +1,99 @@
-"""Ridge regression on a fixed expansion of the inputs, so that summed normal equations solve it exactly.
+"""Ridge regression on a fixed expansion of the inputs, which summed normal equations solve exactly.
 
-The expansion is: the inputs; the inputs times each of three gates (the user's bias, the item's, and the share of
-the user's evidence that comes from the other domain); and waves, which are cosines of random projections.
+The expansion has two parts. One is the inputs and a constant, times each of a few *gates*. The
+other is random Fourier features (*waves*): cosines of random projections of the inputs.
 """
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from raytrain.models.base import Tensors
 from raytrain.distributed.group import ProcessGroup
-from raytrain.models.common.parameters import generator
-from raytrain.models.common.profiles import standardise, standardiser
+from raytrain.io.weights import Tensors, Weights
+from raytrain.models.common.statistics import fit_scaler, standardise
+from raytrain.models.seeding import generator
 from raytrain.models.stack.config import StackConfig
+
+_FREQUENCY_STD = 0.12
+_BIAS_FREQUENCY_GAIN = 4  # The waves vary fastest along the two biases.
+_WAVE_HEIGHT = 0.7
+_BIAS_GATE_GAIN = 1.5
+_BLOCK = 4096
+
+
+def _gates(user: Tensor, item: Tensor) -> Tensor:
+    """Return (..., 4): 1, the two biases, and the other domain's share of the user's evidence."""
+    user_bias = user[..., 0]
+    item_bias = item[..., 0]
+    gates = torch.broadcast_tensors(
+        torch.ones_like(user_bias),
+        user_bias * _BIAS_GATE_GAIN,
+        item_bias * _BIAS_GATE_GAIN,
+        user[..., -1],
+    )
+    return torch.stack(gates, -1)
 
 
 def fit_head(
-    config: StackConfig, parts: list[Tensor], gates: Tensor, target: Tensor, group: ProcessGroup, seed: int
+    config: StackConfig,
+    features: tuple[Tensor, Tensor, Tensor],
+    target: Tensor,
+    group: ProcessGroup,
+    seed: int,
 ) -> Tensors:
-    """`parts` are the user's, the item's and the pair's inputs. The first two each begin with a bias."""
-    inputs = torch.cat(parts, 1)
-    standard, random, width = standardiser(inputs, group), generator(seed, "waves"), inputs.shape[1]
-    frequency = torch.randn(width, config.waves, generator=random).to(inputs) * 0.12
-    frequency[[0, parts[0].shape[1]]] *= 4
+    """Regress `target` (n,) on the user's, the item's and the pair's `features`, each (n, k).
+
+    The user's and the item's features each begin with their bias.
+    """
+    user, item, _ = features
+    inputs = torch.cat(features, 1)
+    gates = _gates(user, item)
+    width = inputs.shape[1]
+    scaler = fit_scaler(inputs, group)
+
+    random = generator(seed, "waves")
+    frequency = torch.randn(width, config.waves, generator=random).to(inputs) * _FREQUENCY_STD
+    frequency[[0, user.shape[1]]] *= _BIAS_FREQUENCY_GAIN
     phase = torch.rand(config.waves, generator=random).to(inputs) * 2 * math.pi
-    size = (width + 1) * gates.shape[1] + config.waves
-    gram = torch.zeros(size + 1, size + 1, dtype=torch.float64, device=inputs.device)
-    for rows, gate, wanted in zip(*(t.split(4096) for t in (inputs, gates, target)), strict=True):
-        rows = standardise(rows, standard)
-        gated = torch.nn.functional.pad(rows, (0, 1), value=1)[:, :, None] * gate[:, None]
-        expanded = torch.cat(
-            [gated.flatten(1), torch.addmm(phase, rows, frequency).cos_() * 0.7, wanted[:, None]], 1
-        )
+
+    # The Gram matrix of the expansion, with the target as one more column.
+    n_gated = (width + 1) * gates.shape[1]
+    size = n_gated + config.waves + 1
+    gram = torch.zeros(size, size, dtype=torch.float64, device=inputs.device)
+    for start in range(0, len(inputs), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        scaled = standardise(inputs[rows], scaler)
+        gated = pad(scaled, (0, 1), value=1)[:, :, None] * gates[rows, None]
+        waves = torch.addmm(phase, scaled, frequency).cos_() * _WAVE_HEIGHT
+        expanded = torch.cat([gated.flatten(1), waves, target[rows, None]], 1)
         gram += expanded.T @ expanded
-    gram = group.sum(gram)
+    gram = group.all_reduce(gram)
     gram.diagonal().add_(config.penalty)
+
     solution = torch.linalg.solve(gram[:-1, :-1], gram[:-1, -1]).float()
-    linear, amplitude = solution.split([size - config.waves, config.waves])
-    linear = linear.view(width + 1, -1)
+    gated_weights = solution[:n_gated].view(width + 1, -1)
     return {
-        "standard": standard,
-        "matrix": torch.cat([linear[:-1], frequency], 1),
-        "shift": torch.cat([linear[-1], phase]),
-        "amplitude": amplitude * 0.7,
+        "standard": scaler,
+        "matrix": torch.cat([gated_weights[:-1], frequency], 1),
+        "shift": torch.cat([gated_weights[-1], phase]),
+        "amplitude": solution[n_gated:] * _WAVE_HEIGHT,
     }
 
 
-def apply_head(head: Tensors, parts: list[Tensor], gates: Tensor) -> Tensor:
-    """The parts may have any shapes that broadcast, since each is projected before they meet."""
-    sizes = [part.shape[-1] for part in parts]
-    user, item, pair = (
-        standardise(part, standard) @ matrix
-        for part, standard, matrix in zip(
-            parts, head["standard"].split(sizes, 1), head["matrix"].split(sizes), strict=True
-        )
+def apply_head(head: Weights, features: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+    """Predict from `fit_head`'s result.
+
+    The three parts may have any shapes that broadcast, since each is projected before they meet.
+    """
+    widths = [part.shape[-1] for part in features]
+    parts = zip(
+        features, head["standard"].split(widths, 1), head["matrix"].split(widths), strict=True
     )
-    linear, angles = pair.add_(user + head["shift"]).add_(item).tensor_split([gates.shape[-1]], -1)
-    return (linear * gates).sum(-1) + angles.cos() @ head["amplitude"]
+    user, item, pair = (standardise(part, scaler) @ matrix for part, scaler, matrix in parts)
+    projected = pair.add_(user + head["shift"]).add_(item)
+
+    gates = _gates(features[0], features[1])
+    gated, angles = projected.tensor_split([gates.shape[-1]], -1)
+    return (gated * gates).sum(-1) + angles.cos() @ head["amplitude"]

@@ -1,199 +1,133 @@
-"""Putting the inputs together, and blending the head with aae-RS."""
+"""Fitting the head, and blending it with aae-RS."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from raytrain.models.common import profiles
+from raytrain.data.shard import ASPECTS, TARGET, WORDS, DataInfo
+from raytrain.io.weights import Weights
 from raytrain.models.aae_rs import AaeRs
-from raytrain.models.aae_rs.config import AaeRsConfig
-from raytrain.models.base import Footprint, Model, Setup, Tensors, Weights, predict
-from raytrain.models.common.leaveout import Belief, regress
-from raytrain.data.shard import ASPECTS, TARGET, WORDS, Shard
-from raytrain.models.stack import neighbours, pairs
+from raytrain.models.aae_rs.scorer import AutoencoderScorer
+from raytrain.models.base import Footprint, Model
+from raytrain.models.building import build_model
+from raytrain.models.common import profiles
+from raytrain.models.common.statistics import ridge
 from raytrain.models.stack.config import StackConfig
-from raytrain.models.stack.head import apply_head, fit_head
+from raytrain.models.stack.features import item_features, user_features, user_tables
+from raytrain.models.stack.head import fit_head
+from raytrain.models.stack.pairs import CrossFitter, fold_hash
+from raytrain.models.stack.scorer import StackScorer
+from raytrain.models.training_data import TrainingData
 
 _BLEND_PENALTY = 20.0
-
-
-def _network_config(config: StackConfig) -> AaeRsConfig:
-    return AaeRsConfig(text=config.text)
-
-
-def _without_text(config: StackConfig, described: Tensor) -> Tensor:
-    return described if config.text else described[:, : profiles.TEXT.start]
-
-
-def _user_inputs(
-    config: StackConfig, side: profiles.Side, sums: Tensor, elsewhere: Tensor
-) -> Tensor:
-    """The profile, then what the other domain adds to the bias, whether it adds anything, and its share."""
-    variance = Belief.of(sums, side.prior).variance
-    across = torch.stack(
-        [elsewhere[:, 1] * variance, (elsewhere[:, 2] > 0.5).float(), elsewhere[:, 0] * variance], 1
-    )
-    return torch.cat([_without_text(config, side.describe(sums)), across], 1)
-
-
-def _gates(user: Tensor, item: Tensor) -> Tensor:
-    gates = torch.broadcast_tensors(
-        torch.ones_like(user[..., 0]), user[..., 0] * 1.5, item[..., 0] * 1.5, user[..., -1]
-    )
-    return torch.stack(gates, -1)
-
-
-def _user_rows(config: StackConfig, side: profiles.Side, reviews: Shard) -> Tensors:
-    warm = (reviews.user_counts()["target_reviews"] > 0).float()
-    return {
-        "user": _user_inputs(config, side, side.sums, side.auxiliary_sums(reviews)),
-        "warm": warm,
-    }
+_NOT_OF_THE_HEAD = {"epochs", "patience", "final_epochs", "blend"}
 
 
 class Stack(Model[StackConfig]):
-    Config = StackConfig
-    lists = WORDS + ASPECTS
+    """A head that is solved once, in `setup`, and an aae-RS that trains by epochs.
 
-    def __init__(self, config: StackConfig, setup: Setup) -> None:
-        super().__init__(config, setup)
-        key = (
-            self.seed,
-            config.model_dump_json(exclude={"epochs", "patience", "final_epochs", "blend"}),
-        )
-        self.fixed = self.shard.remember("stack", key, self._fit_head)
-        self.network = AaeRs(_network_config(config), setup) if config.blend else None
-        self.blend = torch.tensor(config.blend, device=self.shard.device)
-        self.head_scores: Tensor | None = None
+    Attributes:
+        head_weights: The head, and all that its features are computed from.
+        blend: aae-RS's share of a prediction for a user with target reviews.
+    """
+
+    Config = StackConfig
+    columns = WORDS + ASPECTS
+    scorer_class = StackScorer
+
+    def __init__(self, config: StackConfig, info: DataInfo) -> None:
+        super().__init__(config, info)
+        self.blend: Tensor = nn.Buffer(torch.tensor(config.blend))
+        self._head_on_valid: Tensor | None = None
+
+    def setup(self, data: TrainingData) -> None:
+        """Fit the head, and build aae-RS."""
+        config = self.config
+        key = (data.seed, config.model_dump_json(exclude=_NOT_OF_THE_HEAD))
+        self.head_weights = data.train.cached("stack", key, lambda: _fit(config, data))
+        self.network = build_model(AaeRs, config.network_config, data) if config.blend else None
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        """Train aae-RS for an epoch, and set its share on the validation rows."""
+        if self.network is None:
+            return {}
+        losses = self.network.train_epoch(epoch)
+        if self.data.has_valid_rows():
+            self.blend = self._fit_blend(self.network)
+        return losses
+
+    def _fit_blend(self, network: AaeRs) -> Tensor:
+        valid = self.data.valid
+        pairs = (valid.user, valid.item, self.info.scale)
+        if self._head_on_valid is None:
+            self._head_on_valid = StackScorer(self.config, self.head_weights).predict_ratings(
+                *pairs
+            )
+        of_network = AutoencoderScorer(network.config, network.export()).predict_ratings(*pairs)
+
+        std = self.head_weights["spread"]
+        gap = (of_network - self._head_on_valid) * self.head_weights["warm"][valid.user]
+        missed = (valid.rating - self._head_on_valid) / std
+        prior = [self.config.blend]
+        (share,) = ridge(gap[:, None] / std, missed, prior, _BLEND_PENALTY, self.data.group)
+        return share.clamp(0, 1)
+
+    def export(self) -> Weights:
+        """Return the head's weights and aae-RS's."""
+        weights = self.head_weights | Weights(shared={"blend": self.blend})
+        if self.network is not None:
+            weights |= self.network.export().with_prefix("network")
+        return weights
 
     @classmethod
     def footprint(cls, config: StackConfig) -> Footprint:
+        """Add the neighbours' vectors and the members to aae-RS."""
         row = 40 * config.neighbours + 1000
-        return AaeRs.footprint(_network_config(config)) + Footprint(
-            review=60, mention=10, user=row, item=row
-        )
+        own = Footprint(review=60, mention=10, user=row, item=row)
+        return AaeRs.footprint(config.network_config) + own
 
-    def _fit_head(self) -> Weights:
-        config, shard, group = self.config, self.shard, self.group
-        summary = profiles.Profiles.of(shard, group)
-        users, items, fitted, domain = (
-            summary.users,
-            summary.items,
-            summary.fitted,
-            shard.catalogue.item_domain,
-        )
-        in_auxiliary = users.auxiliary_sums(shard)
 
-        # A target review by a user of both domains is shown twice: as it is, and as if the user were new here.
-        crossed = (shard.domain == TARGET) & shard.by_user(in_auxiliary[:, 2] > 0)
-        luck = pairs.luck_of(shard, config.folds, self.seed)
-        warm = (luck * group.count(len(shard), shard.device) < config.head_rows).nonzero()[:, 0]
-        cold = (crossed & (luck * group.total(crossed) < config.head_rows / 4)).nonzero()[:, 0]
-        rows, as_cold = (
-            torch.cat([warm, cold]),
-            torch.arange(len(warm) + len(cold), device=shard.device) >= len(warm),
-        )
-        user, item, in_target = (
-            shard.user[rows],
-            shard.item[rows],
-            (shard.domain[rows] == TARGET)[:, None],
-        )
-        elsewhere = torch.where(
-            in_target, in_auxiliary[user], users.sums[user] - in_auxiliary[user]
-        )
-        sums = torch.where(as_cold[:, None], elsewhere, users.sums[user] - users.terms[rows])
-        parts = [
-            _user_inputs(config, users, sums, elsewhere),
-            self._item_inputs(items, items.sums[item] - items.terms[rows], domain[item]),
-        ]
-        tables = Weights(
-            _user_rows(config, users, shard),
-            fitted
-            | {
-                "item": self._item_inputs(items, items.sums, domain),
-                "offset": fitted["mean"][domain],
-            },
-        )
-        del summary, users, items, sums, elsewhere
+def _fit(config: StackConfig, data: TrainingData) -> Weights:
+    """Fit the head to a sample of the reviews, each with features that leave it out."""
+    train = data.train
+    group = data.group
+    both_sides = profiles.fit_profiles(train, group)
+    users = both_sides.users
+    items = both_sides.items
+    fitted = both_sides.fitted
+    item_domain = train.catalogue.item_domain
+    auxiliary_sums = users.auxiliary_sums(train)
 
-        target = (
-            (shard.rating[rows] - fitted["mean"][domain[item]]) / fitted["spread"]
-            - parts[0][:, 0]
-            - parts[1][:, 0]
-        )
-        folds = pairs.Folds(config, shard, group, self.seed)
-        of_pairs = folds.features((luck * config.folds).to(torch.uint8), rows, as_cold)
-        head = fit_head(config, [*parts, of_pairs], _gates(*parts), target, group, self.seed)
-        return tables | Weights(shared=head).under("head") | folds.fit().under("pairs")
+    # A target review by a user of both domains is shown twice: as it is, and as a cold user's.
+    is_shared = train.by_user.gather(auxiliary_sums[:, profiles.COUNT] > 0)
+    could_be_cold = (train.domain == TARGET) & is_shared
+    hashes = fold_hash(train, config.folds, data.seed)
+    is_warm_row = hashes * group.sum_int(len(train), train.device) < config.head_rows
+    is_cold_row = could_be_cold & (hashes * group.sum_rows(could_be_cold) < config.head_rows / 4)
+    warm_rows = is_warm_row.nonzero()[:, 0]
+    rows = torch.cat([warm_rows, is_cold_row.nonzero()[:, 0]])
+    as_cold = torch.arange(len(rows), device=train.device) >= len(warm_rows)
 
-    def _item_inputs(self, side: profiles.Side, sums: Tensor, domain: Tensor) -> Tensor:
-        return torch.cat([_without_text(self.config, side.describe(sums)), domain[:, None]], 1)
+    user = train.user[rows]
+    item = train.item[rows]
+    in_target = (train.domain[rows] == TARGET)[:, None]
+    other_domain = torch.where(
+        in_target, auxiliary_sums[user], users.sums[user] - auxiliary_sums[user]
+    )
+    user_sums = torch.where(as_cold[:, None], other_domain, users.sums[user] - users.terms[rows])
+    of_users = user_features(config, users, user_sums, other_domain)
+    of_items = item_features(config, items, items.sums[item] - items.terms[rows], item_domain[item])
+    offset = fitted["mean"][item_domain]
+    tables = fitted | Weights(
+        by_user=user_tables(config, users, train),
+        by_item={"item": item_features(config, items, items.sums, item_domain), "offset": offset},
+    )
+    del both_sides, users, items, user_sums, other_domain  # Before the folds' fits need the room.
 
-    def epoch(self, number: int) -> dict[str, float]:
-        if not self.network:
-            return {}
-        losses, valid = self.network.epoch(number), self.valid
-        if self.group.count(len(valid), valid.device):
-            pairs = valid.user, valid.item, valid.catalogue.scale
-            if self.head_scores is None:
-                self.head_scores = predict(
-                    Stack, self.config.model_copy(update={"blend": 0}), self.fixed, *pairs
-                )
-            gap = (
-                predict(AaeRs, self.network.config, self.network.export(), *pairs)
-                - self.head_scores
-            )
-            inputs, spread = (gap * self.fixed["warm"][valid.user])[:, None], self.fixed["spread"]
-            outputs = (valid.rating - self.head_scores) / spread
-            self.blend = regress(
-                inputs / spread, outputs, [self.config.blend], _BLEND_PENALTY, self.group
-            )[0].clamp(0, 1)
-        return losses
-
-    def state(self) -> Weights:
-        return (self.network.state().under("network") if self.network else Weights()) | Weights(
-            shared={"blend": self.blend}
-        )
-
-    def restore(self, state: Weights) -> None:
-        self.blend = state["blend"]
-        if self.network:
-            self.network.restore(state.part("network"))
-
-    def export(self) -> Weights:
-        network = self.network.export().under("network") if self.network else Weights()
-        return self.fixed | network | Weights(shared={"blend": self.blend})
-
-    @classmethod
-    def score(cls, config: StackConfig, weights: Weights, users: Tensor, items: Tensor) -> Tensor:
-        user, item = weights["user"][users], weights["item"][items]
-        parts = [user, item, pairs.pair_features(config, weights.part("pairs"), users, items)]
-        standardised = (
-            user[..., 0]
-            + item[..., 0]
-            + apply_head(weights.part("head").shared, parts, _gates(user, item))
-        )
-        score = weights["offset"][items] + weights["spread"] * standardised
-        if not config.blend:
-            return score
-        network = AaeRs.score(_network_config(config), weights.part("network"), users, items)
-        return torch.lerp(score, network, weights["blend"] * weights["warm"][users])
-
-    @classmethod
-    def fold_in(cls, config: StackConfig, weights: Weights, reviews: Shard) -> Tensors:
-        of_pairs = weights.part("pairs")
-        text = of_pairs.part("text").shared
-        errors = (reviews.rating - reviews.by_item(weights["offset"])) / weights[
-            "spread"
-        ] - reviews.by_item(weights["bias"])
-        rows = pairs.fold_in(
-            config,
-            of_pairs,
-            reviews,
-            errors,
-            neighbours.text_sums(reviews, text)[0] if text else None,
-        ).under("pairs")
-        if config.blend:
-            rows |= Weights(
-                AaeRs.fold_in(_network_config(config), weights.part("network"), reviews)
-            ).under("network")
-        return rows.users | _user_rows(config, profiles.of_new_users(reviews, weights), reviews)
+    rating = (train.rating[rows] - offset[item]) / fitted["spread"]
+    target = rating - of_users[:, profiles.BIAS] - of_items[:, profiles.BIAS]
+    cross_fitter = CrossFitter(config, data)
+    fold = (hashes * config.folds).to(torch.uint8)
+    of_pairs = cross_fitter.out_of_fold_features(fold, rows, as_cold)
+    head = fit_head(config, (of_users, of_items, of_pairs), target, group, data.seed)
+    pair_weights = cross_fitter.fit().weights
+    return tables | Weights(shared=head).with_prefix("head") | pair_weights.with_prefix("pairs")

@@ -1,0 +1,1 @@
+"""Reviews on their way to a model: readers, `prepare`, DATA on disk, and shards in memory."""

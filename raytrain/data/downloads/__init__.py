@@ -1,0 +1,1 @@
+"""`fetch`: the public dumps and their download."""

@@ -1,0 +1,1 @@
+"""Storage and terminal output: paths, atomic folders, locks, weights and migrations."""
