@@ -1,10 +1,9 @@
 """Recommenders that learn from review text, on Ray.
 
-Each command of the command line is a function here. They are imported on first use, so that `import raytrain` is
-instant and only the functions that need torch or Ray load them.
+Each command of the command line is a function here. They are imported on first use, so that
+`import raytrain` is instant and only the functions that need torch or Ray load them.
 """
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
     from raytrain.data.downloads.fetching import fetch
     from raytrain.data.prepare import prepare
     from raytrain.data.readers.inspection import inspect
-    from raytrain.evaluation.report import report
+    from raytrain.evaluation.report.page import report
     from raytrain.evaluation.summary import evaluate
     from raytrain.inference.commands import explain, predict, recommend
     from raytrain.inference.run import load
@@ -23,27 +22,20 @@ if TYPE_CHECKING:
     from raytrain.training.train import train
     from raytrain.tuning.tune import tune
 
-# Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each temporary array's pages
-# back to the system and faults them in again, which nearly doubles the time of a small model's epoch.
-bytes(31 << 20)
-os.environ.setdefault(
-    "THP_MEM_ALLOC_ENABLE", "1"
-)  # torch then asks for huge pages for the larger ones.
-
 _HOMES = {
     "defaults": "models.registry",
-    "demo": "demonstration",
+    "demo": "cli.demo",
     "evaluate": "evaluation.summary",
-    "explain": "serving.commands",
-    "fetch": "formats.fetching",
-    "inspect": "formats.inspection",
-    "load": "fitted",
-    "predict": "serving.commands",
-    "prepare": "preparation",
-    "recommend": "serving.commands",
-    "report": "evaluation.report",
+    "explain": "inference.commands",
+    "fetch": "data.downloads.fetching",
+    "inspect": "data.readers.inspection",
+    "load": "inference.run",
+    "predict": "inference.commands",
+    "prepare": "data.prepare",
+    "recommend": "inference.commands",
+    "report": "evaluation.report.page",
     "train": "training.train",
-    "tune": "sweeps.tune",
+    "tune": "tuning.tune",
 }
 __all__ = [
     "DivergedError",

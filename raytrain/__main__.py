@@ -1,3 +1,3 @@
-from raytrain.cli import main
+from raytrain.cli.main import main
 
 main()

@@ -1,7 +1,6 @@
 """Writes results as CSV or Parquet, whole or not at all."""
 
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -13,64 +12,54 @@ import pyarrow.parquet as pq
 
 from raytrain.data.readers import formulas
 from raytrain.errors import RaytrainError
-from raytrain.io.paths import PathLike, StoragePath
+from raytrain.io.paths import PathLike, StoragePath, storage_errors
+
+_CSV_ROWS_AT_ONCE = 1 << 20
 
 
 def check_output(out: PathLike) -> StoragePath:
-    """Raise now if `write_table` would refuse `out`, before the work is done."""
-    place = StoragePath.of(out)
-    if not place.name.lower().endswith((".csv", ".parquet")):
-        raise RaytrainError(f"{place}: the name of the output must end in .csv or .parquet")
-    if place.is_local:
-        folder = next(folder for folder in Path(place.path).parents if os.path.lexists(folder))
+    """Return `out` as a path, or raise now, before the work, if `write_table` would refuse it."""
+    path = StoragePath.of(out)
+    if not path.name.lower().endswith((".csv", ".parquet")):
+        raise RaytrainError(f"{path}: the name of the output must end in .csv or .parquet")
+    if path.is_local:
+        folder = next(folder for folder in Path(path.path).parents if os.path.lexists(folder))
         if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
             raise RaytrainError(
-                f"{place} cannot be written: {folder} is not a folder that you may write in"
+                f"{path} cannot be written: {folder} is not a folder that you may write in"
             )
-    try:
-        if place.is_folder():
-            raise RaytrainError(f"{place} is a folder; choose another name for the output")
-    except OSError as error:
-        raise RaytrainError(f"{place} cannot be written: {error}") from None
-    return place
+    with storage_errors(f"write {path}"):
+        if path.is_folder():
+            raise RaytrainError(f"{path} is a folder; choose another name for the output")
+    return path
 
 
-def written_columns(place: StoragePath, file: pa.NativeFile) -> list[str]:
-    """The names in the header of a file as `write_table` writes it. For any other file they are meaningless."""
-    if place.name.lower().endswith(".csv"):
-        return (
-            bytes(file.read(1024))
-            .partition(b"\n")[0]
-            .decode(errors="replace")
-            .replace('"', "")
-            .split(",")
-        )
+def written_columns(path: StoragePath, file: pa.NativeFile) -> list[str]:
+    """Return the column names of a file that `write_table` wrote. Others give meaningless ones."""
+    if _is_csv(path):
+        header = bytes(file.read(1024)).partition(b"\n")[0].decode(errors="replace")
+        return header.replace('"', "").split(",")
     with suppress(pa.ArrowInvalid):
         return list(pq.read_schema(file).names)
     return []
 
 
 def write_table(tables: pa.Table | Iterable[pa.Table], out: PathLike) -> int:
-    """Write one table, or one or more of the same schema, in place of any earlier file. Returns the number of rows."""
-    place = check_output(out)
+    """Write a table, or several of one schema, in place of any earlier file. Returns the rows."""
+    path = check_output(out)
     parts = iter([tables] if isinstance(tables, pa.Table) else tables)
-    draft = place.parent / f".{secrets.token_hex(8)}.partial"
-    try:
-        with draft.create() as file:
-            rows = (_write_csv if place.name.lower().endswith(".csv") else _write_parquet)(
-                parts, file
-            )
-        place.filesystem.move(draft.path, place.path)
-    except OSError as error:
-        raise RaytrainError(f"{place} cannot be written: {error}") from None
-    finally:
-        with suppress(OSError):
-            draft.remove()
-    return rows
+    write = _write_csv if _is_csv(path) else _write_parquet
+    with storage_errors(f"write {path}"), path.create_atomically() as file:
+        return write(parts, file)
+
+
+def _is_csv(path: StoragePath) -> bool:
+    return path.name.lower().endswith(".csv")
 
 
 def _write_parquet(tables: Iterator[pa.Table], file: pa.NativeFile) -> int:
-    first, rows = next(tables, pa.table({})), 0
+    first = next(tables, pa.table({}))
+    rows = 0
     with pq.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(first.schema))
@@ -87,8 +76,8 @@ def _write_csv(tables: Iterator[pa.Table], file: pa.NativeFile) -> int:
         is_padded = any(
             column.str.contains(r"^\s|\s$").any() for column in frame if column.dtype == pl.String
         )
-        for start in range(0, max(1, len(frame)), 1 << 20):
-            text = frame.slice(start, 1 << 20).write_csv(
+        for start in range(0, max(1, len(frame)), _CSV_ROWS_AT_ONCE):
+            text = frame.slice(start, _CSV_ROWS_AT_ONCE).write_csv(
                 include_header=number == start == 0,
                 quote_style="non_numeric" if is_padded else "necessary",
             )

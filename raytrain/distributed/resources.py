@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from raytrain.distributed import cluster
+from raytrain.distributed.nodes import node_types, require_shared
 from raytrain.errors import RaytrainError, argument
 from raytrain.io.paths import StoragePath
 
@@ -77,7 +78,7 @@ def cluster_nodes() -> list[Node]:
         return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory, count)
 
     up = [describe(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    possible = [describe(resources, count) for resources, count in cluster.node_types()]
+    possible = [describe(resources, count) for resources, count in node_types()]
     return max(up, possible, key=lambda nodes: sum(node.cpus * node.count for node in nodes))
 
 
@@ -88,7 +89,7 @@ def available_nodes(address: str | None, *paths: StoragePath) -> Iterator[list[N
         yield [this_machine()]
         return
     with cluster.connect(address):
-        cluster.require_shared(*paths)
+        require_shared(*paths)
         yield cluster_nodes()
 
 

@@ -1,4 +1,4 @@
-"""Running a stage's function over pieces or buckets: on Ray Data, or on this process's threads."""
+"""Running a stage's function over its jobs: on Ray Data, or on this process's threads."""
 
 import logging
 import math
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from raytrain.distributed import cluster
+from raytrain.distributed.nodes import node_types
 from raytrain.errors import RaytrainError
 from raytrain.io import progress
 from raytrain.io.paths import StoragePath
@@ -27,11 +27,12 @@ _JOBS_A_TASK = 8
 
 
 class Runner:
-    """Runs jobs on threads, which Arrow, Polars and NumPy keep busy. Results come in no promised order."""
+    """Runs jobs on threads, which Arrow, Polars and NumPy keep busy."""
 
     def map(
         self, title: str, function: Callable[[Job], Result], jobs: Sequence[Job]
     ) -> Iterator[Result]:
+        """Yield `function(job)` for each job, in any order, under a progress bar."""
         return _counted(title, len(jobs), self._run(function, jobs, None, ()))
 
     def map_streams(
@@ -42,10 +43,9 @@ class Runner:
         unpack: Callable[[Stream], Iterable[Job]],
         streams: Sequence[Stream],
     ) -> Iterator[Result]:
-        """As `map`, with further jobs that `unpack` draws from each stream, no faster than they are done."""
-        return _counted(
-            title, None if streams else len(jobs), self._run(function, jobs, unpack, streams)
-        )
+        """Like `map`, with more jobs that `unpack` draws from each stream as they are needed."""
+        total = None if streams else len(jobs)
+        return _counted(title, total, self._run(function, jobs, unpack, streams))
 
     def _run(
         self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]
@@ -66,14 +66,16 @@ class Runner:
 
 
 class RayRunner(Runner):
-    """Runs each job as a task of Ray Data. Only small results come back: the rows go through files.
+    """Runs jobs as tasks of Ray Data. Only small results come back: the rows go through files.
 
-    After a failure, the file `halt` tells the remaining tasks to do nothing, and the driver waits for them. Otherwise
-    they would go on writing into a folder that is being removed. Tasks that write nothing need no such file.
+    After a failure, the file `halt` tells the remaining tasks to do nothing, and the driver waits
+    for them. Otherwise they would go on writing into a folder that is being removed. Tasks that
+    write nothing need no such file.
     """
 
     def __init__(self, halt: StoragePath | None = None) -> None:
-        self._halt, self._is_warm = halt, False
+        self._halt = halt
+        self._is_warm = False
 
     def _run(
         self, function: Any, jobs: Sequence[Any], unpack: Any, streams: Sequence[Any]
@@ -91,7 +93,8 @@ class RayRunner(Runner):
         if jobs:
             yield from self._results(self._apply(work, _dataset(_grouped(jobs, _cpus()))))
         if streams:
-            # Asking for no CPU keeps Ray from fusing the two steps into one task, and leaves all cores to the second.
+            # Asking for no CPU keeps Ray from fusing the two steps into one task, and leaves all
+            # cores to the second.
             readers = min(len(streams), max(1, _cpus() // 2))
             each = _dataset([[stream] for stream in streams])
             unpacked = self._apply(
@@ -102,43 +105,41 @@ class RayRunner(Runner):
     def _apply(self, function: Callable[[Any], Iterable[Any]], dataset: Any, **options: Any) -> Any:
         from ray import cloudpickle
 
-        sealed, halt = cloudpickle.dumps(function), self._halt
+        pickled_function = cloudpickle.dumps(function)
+        halt = self._halt
 
         def run(batch: pa.Table) -> Iterator[pa.Table]:
-            _use_one_thread()  # Before the function's imports, which is why it is sealed.
+            _use_one_thread()  # Before unpickling the function, which imports Polars.
+            apply = pickle.loads(pickled_function)
             try:
-                for job in map(pickle.loads, batch["value"].to_pylist()):
+                for job in _values(batch):
                     if halt and halt.exists():
                         return
-                    for result in (
-                        [job] if isinstance(job, Exception) else pickle.loads(sealed)(job)
-                    ):
+                    results = [job] if isinstance(job, Exception) else apply(job)
+                    for result in results:
                         yield _block(result)
                         if halt and halt.exists():
                             return
-            except (
-                RaytrainError,
-                OSError,
-            ) as error:  # As a value, it reaches the user without Ray's tracebacks.
-                yield _block(error)
+            except (RaytrainError, OSError) as error:
+                yield _block(error)  # As a value, it reaches the user without Ray's tracebacks.
 
         return dataset.map_batches(run, batch_size=None, batch_format="pyarrow", **options)
 
     def _results(self, dataset: Any) -> Iterator[Any]:
-        batches = iter(
-            dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
-        )
+        options = {"batch_size": None, "batch_format": "pyarrow", "prefetch_batches": 0}
+        batches = iter(dataset.iter_batches(**options))
         for batch in batches:
-            for result in map(pickle.loads, batch["value"].to_pylist()):
+            for result in _values(batch):
                 if isinstance(result, Exception):
-                    if self._halt:
-                        with suppress(
-                            OSError
-                        ):  # Storage that takes no more writes halts them as well.
-                            self._halt.write_bytes(b"")
-                            deque(batches, maxlen=0)
+                    self._halt_and_drain(batches)
                     raise result
                 yield result
+
+    def _halt_and_drain(self, batches: Iterator[pa.Table]) -> None:
+        if self._halt:
+            with suppress(OSError):  # Storage that takes no more writes halts the tasks as well.
+                self._halt.write_bytes(b"")
+                deque(batches, maxlen=0)
 
 
 def _use_one_thread() -> None:
@@ -160,21 +161,21 @@ def _warm_workers(module: str, tasks: int) -> None:
 
 
 def _wake_cluster(tasks: int) -> None:
-    """Ray Data asks only for more of the kinds of worker that are up. Plain tasks summon the first ones."""
+    """Start the first workers with plain tasks. Ray Data asks only for kinds that are up."""
     import ray
 
     if ray.cluster_resources().get("CPU"):
         return
     progress.say("Waiting for the cluster to start workers")
     without_gpus = sum(
-        kind.get("CPU", 0) * count for kind, count in cluster.node_types() if not kind.get("GPU")
+        kind.get("CPU", 0) * count for kind, count in node_types() if not kind.get("GPU")
     )
     nothing = ray.remote(lambda: None)
     ray.wait([nothing.remote() for _ in range(max(1, min(tasks, int(without_gpus))))])
 
 
 def _grouped(jobs: Sequence[Job], cpus: int) -> Iterator[Sequence[Job]]:
-    """Ray Data leaves a CPU idle for 0.1 s between tasks. So early tasks take several jobs; the last take one."""
+    """Give early tasks several jobs and the last ones one, as a CPU idles 0.1 s between tasks."""
     while jobs:
         size = min(_JOBS_A_TASK, math.ceil(len(jobs) / (1.5 * cpus)))
         yield jobs[:size]
@@ -186,9 +187,8 @@ def _dataset(tasks: Iterable[Sequence[Any]]) -> Any:
 
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     dataset = ray.data.from_arrow([_block(*jobs) for jobs in tasks])
-    dataset.context.target_max_block_size = (
-        1  # A block for each result, so that none waits for the next.
-    )
+    # A block for each result, so that none waits for the next.
+    dataset.context.target_max_block_size = 1
     dataset.context.enable_progress_bars = False
     # By default an inflating stream may run gigabytes ahead of the parsers.
     waiting = _cpus() * WAITING_BYTES
@@ -202,10 +202,14 @@ def _block(*values: Any) -> pa.Table:
     return pa.table({"value": pa.array(map(pickle.dumps, values), pa.large_binary())})
 
 
+def _values(block: pa.Table) -> Iterator[Any]:
+    return map(pickle.loads, block["value"].to_pylist())
+
+
 def _cpus() -> int:
     import ray
 
-    possible = sum(resources.get("CPU", 0) * count for resources, count in cluster.node_types())
+    possible = sum(resources.get("CPU", 0) * count for resources, count in node_types())
     return max(1, int(ray.cluster_resources().get("CPU", 0)), int(possible))
 
 

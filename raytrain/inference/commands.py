@@ -9,12 +9,14 @@ import torch
 
 from raytrain.config import checks_types
 from raytrain.data import readers, writers
+from raytrain.data.readers.options import Columns
 from raytrain.distributed import cluster
+from raytrain.distributed.nodes import require_shared
 from raytrain.distributed.runner import RayRunner
 from raytrain.errors import RaytrainError, argument
 from raytrain.inference.explanation import Explanation
 from raytrain.inference.predictions import PREDICTION_COLUMNS, predict_pairs, to_pandas
-from raytrain.inference.run import Columns, LoadedRun, load
+from raytrain.inference.run import LoadedRun, load
 from raytrain.inference.stored_run import StoredRun, read_run_weights
 from raytrain.inference.top_k import LIST_COLUMNS, TopK
 from raytrain.io.atomic import check_overwrite, protect_inputs
@@ -127,7 +129,7 @@ def _lists_of_everyone(top_k: TopK, address: str | None) -> Iterator[pa.Table]:
     name = registry.model_name(run.model_class)
     task = _ListsTask(run.folder, name, ShippedModels.pack([name]), top_k.top, top_k.popularity)
     with cluster.connect(address):
-        cluster.require_shared(run.path)
+        require_shared(run.path)
         yield from RayRunner().map("Ranking", task, range(0, n_users, _USERS_A_TASK))
 
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raytrain.data import readers
+from raytrain.data.readers.options import Columns
 from raytrain.errors import RaytrainError, argument
 from raytrain.inference.stored_run import StoredRun
 from raytrain.io import progress
@@ -64,7 +65,7 @@ def _require_some_known(run: StoredRun, found: pa.Table) -> None:
         )
 
 
-def to_pandas(found: pa.Table, pairs: readers.Input, columns: Any) -> "pd.DataFrame":
+def to_pandas(found: pa.Table, pairs: Any, columns: Columns) -> "pd.DataFrame":
     """Convert predictions. If `pairs` was a table, they get its own ids, and pandas' index too."""
     result = found.to_pandas()
     if not readers.is_table(pairs):

@@ -1,6 +1,5 @@
 """`raytrain.load`: a finished RUN, opened for use. It needs neither Ray nor its DATA."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -8,6 +7,7 @@ import pyarrow as pa
 
 from raytrain.config import checks_types
 from raytrain.data import readers
+from raytrain.data.readers.options import Columns
 from raytrain.errors import RaytrainError
 from raytrain.inference import explanation
 from raytrain.inference.fold_in import fold_in
@@ -22,8 +22,6 @@ from raytrain.ops.allocator import tune_allocator
 if TYPE_CHECKING:
     import pandas as pd
     from tensorly.cp_tensor import CPTensor
-
-Columns = Mapping[str, str | int] | Sequence[str] | str | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ from raytrain.models.registry import ModelClass
 from raytrain.models.scorer import Scorer
 from raytrain.models.tasks import TASKS, Task
 
-Ids = pa.Array | pa.ChunkedArray
+Ids: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def read_run_weights(folder: StoredFolder) -> Weights:

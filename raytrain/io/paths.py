@@ -223,6 +223,13 @@ class StoragePath:
         pq.write_table(table, content)
         return self.write_bytes(content.getvalue())
 
+    def write_arrow(self, table: pa.Table) -> int:
+        """Write `table` as an Arrow IPC file, and return the file's checksum."""
+        content = pa.BufferOutputStream()
+        with pa.ipc.new_file(content, table.schema) as writer:
+            writer.write_table(table)
+        return self.write_bytes(content.getvalue())
+
 
 PathLike = str | os.PathLike[str] | StoragePath
 

@@ -27,3 +27,8 @@ def _cell(value: Any, digits: int) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
     return printable(value)
+
+
+def frame_table(frame: Any) -> str:
+    """Lay out a pandas DataFrame as `table` does, with three decimals."""
+    return table(list(frame), frame.itertuples(index=False), digits=3)

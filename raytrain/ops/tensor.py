@@ -64,8 +64,8 @@ class TensorPattern:
             self.item.index, torch.tensor(item_edges).to(self.item.index)
         ).tolist()
         blocks = []
-        for (first, last), fibres in zip(pairwise(item_edges), pairwise(fibre_edges), strict=True):
-            fibres = slice(*fibres)
+        for (first, last), edges in zip(pairwise(item_edges), pairwise(fibre_edges), strict=True):
+            fibres = slice(*edges)
             item = Lookup(self.item.index[fibres] - first, last - first)
             layer = Lookup(self.layer.index[fibres], n_layers)
             blocks.append(FibreBlock(slice(first, last), fibres, item, layer))

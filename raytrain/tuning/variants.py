@@ -4,7 +4,7 @@ from typing import Any
 
 from raytrain.data.dataset import PreparedData
 from raytrain.data.prepare import prepare
-from raytrain.data.prepare.config import PrepareConfig
+from raytrain.data.prepare.config import PrepareConfig, is_given_split
 from raytrain.errors import RaytrainError
 from raytrain.io import progress
 from raytrain.io.manifest import fingerprint, kind_of
@@ -23,7 +23,7 @@ def wanted_changes(spec: Spec, data: PreparedData) -> list[Changes]:
     """Return each variant's changes, checked and without repeats."""
     config = data.manifest["config"]
     wanted = spec.variants
-    keeps_given_split = "split" not in spec.prepare and config["split"].startswith("column:")
+    keeps_given_split = "split" not in spec.prepare and is_given_split(config["split"])
     if "train_share" in spec.prepare and keeps_given_split:
         progress.say(f"{data.path} has a given split, so the sweep's train_share does not apply")
         for changes in wanted:

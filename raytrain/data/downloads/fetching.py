@@ -12,6 +12,7 @@ from typing import BinaryIO
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
+from raytrain.config import checks_types
 from raytrain.data.downloads.catalogue import look_up
 from raytrain.data.readers.blobs import Blob
 from raytrain.errors import RaytrainError
@@ -23,6 +24,7 @@ _TIMEOUT_SECONDS = 30
 _MEGABYTE = 1_000_000
 
 
+@checks_types
 def fetch(
     name: str, *, cache: str | os.PathLike[str] | None = None, mirror: str | None = None
 ) -> Path:

@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from raytrain.data import keys
+from raytrain.data import keys, layout
 from raytrain.data.prepare.digest import digest
 from raytrain.data.prepare.splits import SplitThresholds
 from raytrain.data.prepare.work import (
@@ -17,7 +17,7 @@ from raytrain.data.prepare.work import (
     is_shared_user,
 )
 from raytrain.distributed.runner import Runner
-from raytrain.io.folders import bucket_name
+from raytrain.io.manifest import Checksums
 from raytrain.io.paths import StoragePath
 from raytrain.text import DOMAINS
 
@@ -30,6 +30,7 @@ class AssignedRows:
     """A row for each domain, with the columns of `_totals`."""
     all_items: pl.DataFrame
     digests: list[str]
+    checksums: Checksums
 
     def items(self, *, trained: bool = True) -> pl.DataFrame:
         """Return the items with a train or a valid row, or the others, as in items.parquet."""
@@ -44,12 +45,14 @@ def assign_splits(
     items = StreamingReducer(_distinct_items)
     totals = []
     digests = []
+    checksums: Checksums = {}
     for bucket in runner.map("Writing reviews", assign, range(store.buckets)):
         items.add(bucket.all_items)
         totals.append(bucket.totals)
         digests += bucket.digests
+        checksums |= bucket.checksums
     store.discard("positioned")
-    return AssignedRows(_sum_totals(totals), items.result().sort("key"), sorted(digests))
+    return AssignedRows(_sum_totals(totals), items.result().sort("key"), sorted(digests), checksums)
 
 
 def _assign_bucket(
@@ -64,7 +67,8 @@ def _assign_bucket(
         domain=pl.Series(DOMAINS).gather(rows["domain"]),
         time="time",
     )
-    (result / "reviews" / f"{bucket_name(bucket)}.parquet").write_parquet(reviews.to_arrow())
+    name = layout.reviews_file(bucket)
+    checksums = {name: (result / name).write_parquet(reviews.to_arrow())}
 
     shard_rows = rows.select("user", "user_key", "item_key", "rating", "split", "copy_of")
     store.save("assigned", bucket, shard_rows.to_arrow())
@@ -77,7 +81,8 @@ def _assign_bucket(
 
     items = rows.select("item", "domain", key="item_key", trained=pl.col("split") != TEST)
     content = rows.select("user_key", "item_key", "rating", "split", pl.col("time").fill_null(0))
-    return AssignedRows(_totals(rows), _distinct_items(items), [digest(content.to_arrow())])
+    digests = [digest(content.to_arrow())]
+    return AssignedRows(_totals(rows), _distinct_items(items), digests, checksums)
 
 
 def _distinct_items(items: pl.DataFrame) -> pl.DataFrame:

@@ -7,7 +7,8 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from raytrain.data import readers
+from raytrain.config import checks_types
+from raytrain.data import layout, readers
 from raytrain.data.prepare import sizing
 from raytrain.data.prepare.assignment import AssignedRows, assign_splits
 from raytrain.data.prepare.config import (
@@ -32,11 +33,14 @@ from raytrain.data.prepare.splits import split_thresholds
 from raytrain.data.prepare.study import learn_lexicon
 from raytrain.data.prepare.summary import Summary
 from raytrain.data.prepare.work import AUXILIARY, SPLITS, TARGET, TEST, StageStore
+from raytrain.data.readers.options import Columns
 from raytrain.data.readers.scales import Scale, ScaleLike
 from raytrain.distributed import cluster
+from raytrain.distributed.nodes import require_shared
 from raytrain.distributed.runner import RayRunner, Runner
 from raytrain.errors import RaytrainError, argument
-from raytrain.io import folders
+from raytrain.io.atomic import Draft, atomic_output, protect_inputs
+from raytrain.io.manifest import fingerprint, write_manifest
 from raytrain.io.paths import PathLike, StoragePath
 from raytrain.text import DOMAINS, Lexicon
 from raytrain.text.similarity import load_embedding_model
@@ -44,6 +48,7 @@ from raytrain.text.similarity import load_embedding_model
 Filter = str | Sequence[str] | Mapping[str, Any] | None
 
 
+@checks_types
 def prepare(
     files: readers.Inputs,
     out: PathLike,
@@ -57,7 +62,7 @@ def prepare(
     train_share: float = TRAIN_SHARE,
     scale: ScaleLike = None,
     auxiliary_scale: ScaleLike = None,
-    columns: Mapping[str, str] | Sequence[str] | None = None,
+    columns: Columns = None,
     where: Filter = None,
     auxiliary_where: Filter = None,
     business: PathLike | None = None,
@@ -120,9 +125,9 @@ def prepare(
 
     input_places = request.places()
     opened_files = [file for domain in domains for file in domain.files()]
-    folders.protect(place, input_places, opened_files, aspects_file(aspects))
+    protect_inputs(place, input_places, opened_files, aspects_file(aspects))
     with (
-        folders.atomic_output(place, "data", overwrite=overwrite) as draft,
+        atomic_output(place, "data", overwrite=overwrite) as draft,
         _choose_runner(address, domains, input_places, draft) as runner,
     ):
         store = StageStore(draft.work, config.buckets or sizing.buckets(domains))
@@ -149,16 +154,16 @@ def _choose_runner(
     address: str | None,
     domains: Sequence[DomainInput],
     inputs: Sequence[StoragePath],
-    draft: folders.Draft,
+    draft: Draft,
 ) -> Iterator[Runner]:
     """Yield threads for a small input, and Ray for a large one or if a cluster is named."""
-    if not cluster.named(address) and not sizing.is_large(domains):
+    if not cluster.is_named(address) and not sizing.is_large(domains):
         yield Runner()
         return
     # One input stands in for the others in its folder.
     by_folder = {place.parent: place for place in inputs if place.is_local and place.exists()}
     with cluster.connect(address):
-        cluster.require_shared(draft.work, *by_folder.values())
+        require_shared(draft.work, *by_folder.values())
         yield RayRunner(halt=draft.work / "halt")
 
 
@@ -177,7 +182,7 @@ def _build(
     rows = sum(domain.rows for domain in read.domains)
     key_runner = text_runner if rows >= sizing.RAY_FROM_ROWS else Runner()
 
-    write_skipped(key_runner, store, domains, read, result / "skipped.parquet")
+    write_skipped(key_runner, store, domains, read, result / layout.SKIPPED)
     merged = merge_repeats(key_runner, store, read, is_given_split=is_given_split(config.split))
     if len(domains) > 1:
         check_domains(merged)
@@ -190,14 +195,14 @@ def _build(
     totals = assigned.totals
     if TEST in (domains[TARGET].parts or read.split_labels.rows):
         check_given_test(config, totals["test"][TARGET])
-    (result / "items.parquet").write_parquet(assigned.items().to_arrow())
+    (result / layout.ITEMS).write_parquet(assigned.items().to_arrow())
     held_out_items = assigned.items(trained=False).to_arrow()
-    (result / folders.HELD_OUT / "items.parquet").write_parquet(held_out_items)
+    (result / layout.HELD_OUT_ITEMS).write_parquet(held_out_items)
 
     training_sizes = totals["training_size"].to_list()
     lexicon = learn_lexicon(text_runner, key_runner, store, config, training_sizes)
     shards, lexicon = write_shards(text_runner, key_runner, store, lexicon, result)
-    lexicon.save(result / "lexicon")
+    lexicon.save(result / layout.LEXICON)
 
     numbers = range(len(domains))
     summary = Summary(
@@ -219,7 +224,7 @@ def _build(
         digests.append([str(scale) for scale in scales])
     content = {
         "config": {**request.recorded(), **config.model_dump()},
-        "fingerprint": folders.fingerprint(digests),
+        "fingerprint": fingerprint(digests),
         "scales": scales,
         "scales_of_all_rows": _scales(totals.select("lowest", "highest").rows(), given_scales),
         "input": f"{merged.checksum:016x}",
@@ -231,7 +236,10 @@ def _build(
         "buckets_of_all_rows": [shard.all_sizes for shard in shards],
         "counts": summary.counts,
     }
-    folders.write_manifest(result, "data", content)
+    checksums = dict(assigned.checksums)
+    for shard in shards:
+        checksums |= shard.checksums
+    write_manifest(result, "data", content, checksums)
     return summary
 
 

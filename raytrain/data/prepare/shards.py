@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from raytrain.data import layout
 from raytrain.data.prepare.digest import digest
 from raytrain.data.prepare.study import load_piece
-from raytrain.data.prepare.work import TARGET, TEST, VALID, StageStore, write_arrow
+from raytrain.data.prepare.work import TARGET, TEST, VALID, StageStore
 from raytrain.distributed.runner import Runner
-from raytrain.io.folders import HELD_OUT, bucket_name
+from raytrain.io.manifest import Checksums
 from raytrain.io.paths import StoragePath
 from raytrain.text import Lexicon
 from raytrain.text.ragged import Array
@@ -27,6 +28,7 @@ class ShardSummary:
     aspect_reviews: Array
     """For each aspect, the number of train rows that mention it."""
     digest: str
+    checksums: Checksums
 
 
 def write_shards(
@@ -90,8 +92,8 @@ def _write_bucket(
 
     shard = select(split != TEST)
     held_out = select(split == TEST)
-    write_arrow(result / "shards" / f"{bucket_name(bucket)}.arrow", shard)
-    write_arrow(result / HELD_OUT / f"{bucket_name(bucket)}.arrow", held_out)
+    files = {layout.shard_file(bucket): shard, layout.held_out_file(bucket): held_out}
+    checksums = {name: (result / name).write_arrow(table) for name, table in files.items()}
 
     is_train = ~shard["valid"].to_numpy()
     train_aspects = shard["aspects"].combine_chunks().filter(is_train).flatten()
@@ -101,21 +103,22 @@ def _write_bucket(
         all_sizes=_sizes(pa.concat_tables([shard, held_out])),
         aspect_reviews=np.bincount(train_aspects.to_numpy(), minlength=n_aspects),
         digest=digest(shard.drop_columns("user")),
+        checksums=checksums,
     )
 
 
 def _item_rows(result: StoragePath, item_keys: Array) -> Array:
     """Return each item's row in items.parquet. The items that only test rows have come after."""
-    trained_keys = _sorted_item_keys(result)
-    held_out_keys = _sorted_item_keys(result / HELD_OUT)
+    trained_keys = _sorted_item_keys(result / layout.ITEMS)
+    held_out_keys = _sorted_item_keys(result / layout.HELD_OUT_ITEMS)
     trained_rows = np.searchsorted(trained_keys, item_keys)
     is_trained = trained_keys.take(trained_rows, mode="clip") == item_keys
     held_out_rows = len(trained_keys) + np.searchsorted(held_out_keys, item_keys)
     return np.where(is_trained, trained_rows, held_out_rows).astype(np.int32)
 
 
-def _sorted_item_keys(folder: StoragePath) -> Array:
-    return (folder / "items.parquet").read_parquet(["key"])["key"].to_numpy()
+def _sorted_item_keys(items: StoragePath) -> Array:
+    return items.read_parquet(["key"])["key"].to_numpy()
 
 
 def _sizes(shard: pa.Table) -> dict[str, int]:

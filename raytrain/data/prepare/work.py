@@ -27,12 +27,6 @@ def is_shared_user() -> pl.Expr:
     return pl.min("domain").over("user_key") != pl.max("domain").over("user_key")
 
 
-def write_arrow(place: StoragePath, table: pa.Table) -> None:
-    """Write a table as an Arrow IPC file."""
-    with place.create() as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table)
-
-
 def read_arrow(place: StoragePath) -> pa.Table:
     """Read an Arrow IPC file."""
     with place.open() as file:
@@ -50,7 +44,7 @@ class StageStore:
 
     def save(self, stage: str, name: int | str, table: pa.Table) -> None:
         """Store a table for a later stage."""
-        write_arrow(self._file(stage, name), table)
+        self._file(stage, name).write_arrow(table)
 
     def load(self, stage: str, name: int | str) -> pa.Table:
         """Return all the rows that were saved or sent under `name`."""

@@ -1,4 +1,4 @@
-"""Turns users' files into Arrow tables of one review schema, and writes results back.
+"""Turns users' files into Arrow tables of one review schema.
 
 It imports neither Ray nor torch. To read and check an input of any size:
 
@@ -15,21 +15,19 @@ rows that `where` left out. A batch may be empty. The caller refuses `verdict.pr
 the rows whose rating is outside `verdict.kept_range`.
 """
 
-from raytrain.data.downloads.fetching import fetch
 from raytrain.data.readers.inspection import Inspection, inspect
 from raytrain.data.readers.judgements import InputChecks, Verdict, check_skipped
 from raytrain.data.readers.options import ReadOptions
-from raytrain.data.readers.reading import read_pairs, read_reviews
+from raytrain.data.readers.reading import pair_columns, read_pairs, read_reviews
 from raytrain.data.readers.sources import Input, Inputs, open_sources
+from raytrain.data.readers.table_sources import is_table
 from raytrain.data.readers.tally import PieceTally
 from raytrain.data.schema import PIECE_BYTES, SCHEMA, SKIPPED_SCHEMA, Piece, ReviewBatch, Source
-from raytrain.data.writers import check_output, write_table
 
 __all__ = [
     "PIECE_BYTES",
     "SCHEMA",
     "SKIPPED_SCHEMA",
-    "ReviewBatch",
     "Input",
     "InputChecks",
     "Inputs",
@@ -37,14 +35,14 @@ __all__ = [
     "Piece",
     "PieceTally",
     "ReadOptions",
+    "ReviewBatch",
     "Source",
     "Verdict",
-    "check_output",
     "check_skipped",
-    "fetch",
     "inspect",
+    "is_table",
     "open_sources",
+    "pair_columns",
     "read_pairs",
     "read_reviews",
-    "write_table",
 ]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from raytrain.config import checks_types
 from raytrain.data.readers.judgements import InputChecks, Verdict
 from raytrain.data.readers.options import ReadOptions
 from raytrain.data.readers.scales import ANY_SCALE, Histogram, Scale, ScaleLike, parse_scale
@@ -104,6 +105,7 @@ class Inspection:
             yield f"  {rating:>{rating_width}}  {rows:>{count_width},}  {marks}"
 
 
+@checks_types
 def inspect(files: Inputs, *, scale: ScaleLike = None, **options: Any) -> Inspection:
     """Read and check `files` as `prepare` would, and describe them.
 

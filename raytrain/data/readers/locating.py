@@ -9,7 +9,7 @@ from pyarrow import fs
 
 from raytrain.data.readers.blobs import Blob
 from raytrain.errors import RaytrainError
-from raytrain.io.folders import MADE_BY, kind_of
+from raytrain.io.manifest import MADE_BY, kind_of
 from raytrain.io.paths import PathLike, StoragePath
 from raytrain.io.progress import say
 

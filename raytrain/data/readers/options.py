@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ from raytrain.config import Settings, suggestion
 from raytrain.io.paths import StoragePath
 
 ROLES = ("user", "item", "rating", "time", "text", "aspects", "split")
+# Which column has which role: {"rating": "Score"}, ["rating=Score"], or a column's number.
+Columns = Mapping[str, str | int] | Sequence[str] | str | None
 
 
 @dataclass(frozen=True)

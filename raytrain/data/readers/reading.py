@@ -1,14 +1,12 @@
 """Reads small inputs whole."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 import pyarrow as pa
 
 from raytrain.data.readers.columns import NEW_REVIEWS, PAIRS
 from raytrain.data.readers.judgements import InputChecks
-from raytrain.data.readers.options import ReadOptions
-from raytrain.data.readers.sources import Inputs, open_sources
+from raytrain.data.readers.options import Columns, ReadOptions
+from raytrain.data.readers.sources import Input, Inputs, open_sources
 from raytrain.data.readers.tally import PieceTally
 from raytrain.data.schema import SCHEMA
 from raytrain.errors import RaytrainError
@@ -43,12 +41,14 @@ def read_reviews(inputs: Inputs, options: ReadOptions | None = None) -> pa.Table
     return reviews.set_column(SCHEMA.get_field_index("place"), "place", places).combine_chunks()
 
 
-def read_pairs(
-    pairs: Inputs,
-    columns: Mapping[str, str] | Sequence[str] | None = None,
-    *,
-    encoding: str | None = None,
-) -> pa.Table:
+def pair_columns(table: Input, columns: Columns) -> dict[str, str]:
+    """Return the names of the columns that `read_pairs` takes for `user` and `item`."""
+    options = ReadOptions.checked({"columns": columns}, "the pairs")
+    [source] = open_sources(table, options, PAIRS)
+    return {role: source.columns[role] for role in ("user", "item")}
+
+
+def read_pairs(pairs: Inputs, columns: Columns = None, *, encoding: str | None = None) -> pa.Table:
     """Return the `user` and `item` of every row, in order.
 
     A broken row is an error, since results are matched to the rows by position.
