@@ -11,14 +11,20 @@ from tests.support import reviews
 torch.set_num_threads(1)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Once Ray is up every command runs on it, so the tests that ask for it come last."""
-    items.sort(key=lambda item: "ray_cluster" in getattr(item, "fixturenames", ()))
+    for item in items:
+        if {"ray_cluster", "command"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def ray_cluster():
-    """A real, private Ray. It claims four CPUs so that three workers fit on a smaller machine."""
+    """A real, private Ray. It claims four CPUs so that three workers fit on a smaller machine.
+
+    While it is up every command runs on it. So a module asks for it for all its tests, with
+    `pytestmark`, or for none.
+    """
     with cluster.connect(cpus=4):
         yield
 

@@ -17,7 +17,7 @@ from raytrain.text import DOMAINS, Lexicon
 
 
 def fold_in(run: StoredRun, reviews: pa.Table, domain: str | None) -> tuple[pa.Table, Weights]:
-    """Return the reviews' authors with their items, and the run's weights with them as the users."""
+    """Return the reviews' authors with their items, and the run's weights for these users."""
     model = run.manifest["model"]
     shard = _encode(run, _latest_of_each_pair(_of_known_items(run, reviews, domain)))
     readable = shard if run.model_class.uses_auxiliary else shard.select(shard.domain == TARGET)

@@ -113,7 +113,7 @@ class StoredRun:
 
     @cached_property
     def test_rows(self) -> pa.Table | None:
-        """The user, item and rating of each test row. None if there are none, or all were fitted."""
+        """The user, item and rating of each test row. None if no row was held out."""
         if self.manifest["all_rows"]:
             return None
         files = map(layout.test_file, range(self.manifest["buckets"]))

@@ -72,7 +72,7 @@ class TopK:
         return self.catalogue[for_anyone.topk(size).indices.sort().values]
 
     def _scores(self, users: Tensor, items: Tensor) -> Tensor:
-        """Return (users, items). They are not clipped, so items above the scale keep their order."""
+        """Return (users, items). Unclipped, so that items above the scale keep their order."""
         return self.run.scorer.score_grid(users, items) + self.bonus[items]
 
     def best(
@@ -99,7 +99,7 @@ class TopK:
             yield block, items
 
     def _seen(self, users: Tensor, column_of_item: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the row and the column, in a block of scores, of each item that its user has seen."""
+        """Return the row and the column, in a block of scores, of each user's seen items."""
         known = (users >= 0).nonzero()[:, 0]
         rows = []
         columns = []

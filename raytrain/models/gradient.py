@@ -83,7 +83,7 @@ class GradientModel(Model[C]):
         return dict(zip(losses, means.tolist(), strict=True))
 
     def get_extra_state(self) -> Tensor:
-        """Put `global_step` in the state dict. As a buffer it would make the host wait for a GPU."""
+        """Put `global_step` in the state dict. A buffer would make the host wait for a GPU."""
         return torch.tensor(self.global_step)
 
     def set_extra_state(self, state: Tensor) -> None:

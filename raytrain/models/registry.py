@@ -93,7 +93,7 @@ def _import(reference: str) -> object:
 
 
 def _require_importable(module: str, missing: str) -> None:
-    """Check where a module is without running it. A RUN names its model, and may be a stranger's."""
+    """Check where a module is without running it, as its name may come from a stranger's RUN."""
     package, *inner_names = module.split(".")
     if package in sys.stdlib_module_names or "__main__" in inner_names:
         raise RaytrainError(f"{missing}: {module} is no module of models")

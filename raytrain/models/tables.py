@@ -113,7 +113,7 @@ class _SparseRows(torch.autograd.Function):
 
 
 def sparse_gradient(rows: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
-    """Return the gradient of a table of this `shape` that has `values` in sorted, distinct `rows`."""
+    """Return a sparse gradient of this `shape`, with `values` in sorted, distinct `rows`."""
     return torch.sparse_coo_tensor(
         rows[None], values.contiguous(), shape, check_invariants=False, is_coalesced=True
     )

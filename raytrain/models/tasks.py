@@ -1,4 +1,4 @@
-"""What a model is for: predicting ratings, or ranking items. The task owns the validation metric."""
+"""What a model is for: predicting ratings, or ranking. The task owns the validation metric."""
 
 import math
 from abc import ABC, abstractmethod

@@ -188,7 +188,7 @@ class SparseMatrix:
         return self.pattern.spmm(self.values, dense)
 
     def sddmm(self, left: Tensor, right: Tensor) -> Tensor:
-        """Return `left @ right.T` at the stored positions: (height, k), (width, k) -> (entries,)."""
+        """Return `left @ right.T` where entries are stored: (height, k), (width, k) -> (n,)."""
         return _Sddmm.apply(self, left, right)
 
 

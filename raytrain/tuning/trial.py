@@ -149,7 +149,7 @@ def _in_this_actor(config: TrialConfig, context: SweepContext, reporter: _Report
 
 
 def _on_workers(config: TrialConfig, context: SweepContext, reporter: _Reporter) -> None:
-    """The workers are asked to stop, by a file. Killing the trial would leave their resources held."""
+    """A file asks the workers to stop. Killing the trial would leave their resources held."""
     from raytrain.training.ray_train import run_on_workers
 
     job = context.job(config)

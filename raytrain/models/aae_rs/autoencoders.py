@@ -237,7 +237,7 @@ class RatingAutoencoders(GradientModel[C]):
         return losses
 
     def _fit_product_weight(self) -> None:
-        """On sparse data the tables soon fit noise. The validation rows say how far to trust them."""
+        """On sparse data the tables soon fit noise. Validation says how far to trust them."""
         scorer = AutoencoderScorer(self.config, self.export())
         valid = self.data.valid
         device = self.product_weight.device

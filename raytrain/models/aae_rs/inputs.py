@@ -52,7 +52,7 @@ class EncoderInputs:
 
 
 def unit_ratings(reviews: Shard) -> Tensor:
-    """Map ratings onto [0.2, 1], where a sigmoid can reach them. For 1-5 stars that is stars / 5."""
+    """Map ratings onto [0.2, 1], where a sigmoid can reach them. For 1-5 stars: stars / 5."""
     return 0.2 + 0.8 * (reviews.rating - reviews.info.scale[0]) / reviews.info.span
 
 

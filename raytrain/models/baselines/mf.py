@@ -46,7 +46,7 @@ C = TypeVar("C", bound=MfConfig)
 
 @dataclass(frozen=True)
 class QuadraticTerm:
-    """One more term in each row's objective: `x @ precision @ x - 2 * x @ pull`, of its factors x."""
+    """A term in each row's objective, for its factors x: `x @ precision @ x - 2 * x @ pull`."""
 
     precision: Tensor  # (rank, rank) for all rows, or (rows, rank, rank).
     pull: Tensor  # (rows, rank)
@@ -59,7 +59,7 @@ class QuadraticTerm:
 
 
 class RatingRows:
-    """One side's ratings, in blocks of rows, so that the normal equations never all exist at once."""
+    """One side's ratings, in blocks of rows, so that few normal equations exist at once."""
 
     def __init__(self, ratings: SparseMatrix, group: ProcessGroup) -> None:
         self.group = group  # The workers that have ratings of the same rows.

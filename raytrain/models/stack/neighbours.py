@@ -24,7 +24,7 @@ _DEGREE_POWER = -0.35  # Damps busy users and popular items in the matrix of who
 
 
 def _residual_weights(errors: Tensor, owner: Lookup, group: ProcessGroup) -> Tensor:
-    """Return each error less its owner's mean, over a count that shrinks owners with few reviews."""
+    """Return each error less its owner's mean, shrunk for owners with few reviews."""
     count, total = group.all_reduce(torch.stack([owner.counts, owner.sum(errors)]))
     return (errors - owner.gather(total / (count + 4))) / owner.gather(count + 10)
 
