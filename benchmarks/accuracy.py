@@ -2,15 +2,18 @@
 
     python -m benchmarks.accuracy
 
-Each fit has one thread, and its time is CPU time. Results are kept in the cache; delete `accuracy` there to redo them.
+Each fit has one thread, and its time is CPU time. Results are kept in the cache; delete `accuracy`
+there to redo them. Names of models as arguments give only those columns.
 """
 
+import io
 import os
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -28,10 +31,8 @@ UNTUNED = {
     "beauty": "dumps/All_Beauty_5.json.gz",
     "magazines": "dumps/Magazine_Subscriptions_5.json.gz",
 }
-PEERS = {
-    "cmfrec": (peers.cmfrec, peers.CMFREC_PENALTIES),
-    "myFM": (peers.myfm, (4, 16)),
-}  # The best on test counts.
+# Each with its settings, of which the best on the test rows counts.
+PEERS = {"cmfrec": (peers.cmfrec, peers.CMFREC_PENALTIES), "myFM": (peers.myfm, (4, 16))}
 ABLATIONS = {
     "aae-rs": {
         "text": {"text": False},
@@ -56,40 +57,44 @@ ABLATIONS = {
 }
 
 
+def train_and_predict(model, data, _fitted, test, settings):
+    """One of our models, which is called as a peer is."""
+    with tempfile.TemporaryDirectory() as scratch:
+        run = raytrain.train(model, data, f"{scratch}/run", settings=settings, cpus_per_worker=1)
+        return raytrain.load(run).predict(test[["user", "item"]]).prediction.to_numpy()
+
+
 def fit(name, data):
-    """The errors on the test rows, and the seconds."""
+    """Return the errors on the test rows, and the seconds."""
     file = CACHE / "accuracy" / data.name / f"{name}.npz"
-    if not file.exists():
-        (fitted, test), (model, _, part) = peers.rows_of(data), name.partition(" without ")
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            open(os.devnull, "w") as sink,
-            redirect_stderr(sink),
-        ):  # noqa: PTH123
+    if file.exists():
+        return dict(np.load(file))
+    if name in PEERS:
+        method, options = PEERS[name]
+    else:
+        model, _, part = name.partition(" without ")
+        method = partial(train_and_predict, model, data)
+        options = [ABLATIONS[model][part] if part else {}]
 
-            def ours(_fitted, test, settings):
-                run = raytrain.train(
-                    model, data, f"{scratch}/run", settings=settings, cpus_per_worker=1
-                )
-                return raytrain.load(run).predict(test[["user", "item"]]).prediction
-
-            method, options = PEERS.get(name) or (ours, [ABLATIONS[model][part] if part else {}])
-            results = []
-            for option in options:
-                start = time.process_time()
-                errors = peers.errors_of(method(fitted, test, option), fitted, test)
-                results.append((np.square(errors).mean(), time.process_time() - start, errors))
-        _, seconds, errors = min(results, key=lambda result: result[0])
-        file.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(file, errors=errors, seconds=seconds)
-    return dict(np.load(file))
+    fitted, test = peers.rows_of(data)
+    results = []
+    for option in options:
+        start = time.process_time()
+        with redirect_stderr(io.StringIO()):
+            errors = peers.errors_of(method(fitted, test, option), fitted, test)
+        results.append({"errors": errors, "seconds": time.process_time() - start})
+    best = min(results, key=lambda result: np.square(result["errors"]).mean())
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(file, **best)
+    return best
 
 
 class Row:
     """One data set. Its splits are pooled, with each user as one unit across them."""
 
     def __init__(self, label, splits, ours, *, ablated=(), with_peers=True):
-        self.label, self.splits = label, splits
+        self.label = label
+        self.splits = splits
         self.names = ["bias", *(PEERS if with_peers else ()), *ours]
         self.ablations = [
             f"{model} without {part}" for model in ablated for part in ABLATIONS[model]
@@ -105,9 +110,8 @@ class Row:
         return f"{rmse:.4f} ({np.mean([found['seconds'] for found in fits]):.1f} s)"
 
     def difference(self, name, other):
-        return intervals.rmse_difference(self.errors(name), self.errors(other), self.authors).text(
-            "+"
-        )
+        estimate = intervals.rmse_difference(self.errors(name), self.errors(other), self.authors)
+        return estimate.text("+")
 
 
 def table(title, header, lines):
