@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 from raytrain.errors import RaytrainError
 from raytrain.models.common.factors import Factors
-from raytrain.ops import Lookup, Sparse
-from raytrain.ops.sparse import Pattern
 from raytrain.ops.linalg import outer, pack, unpack
+from raytrain.ops.sparse import Lookup, Pattern, Sparse
 
 sizes, quick = st.integers(0, 9), settings(derandomize=True, max_examples=40, deadline=None)
 

@@ -15,9 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from raytrain.data.keys import Keys, mix
-from raytrain.ops import Lookup, SparseMatrix, to_device
-from raytrain.ops.sparse import SparsityPattern
+from raytrain.ops.keys import Keys, mix
+from raytrain.ops.sparse import Lookup, SparseMatrix, SparsityPattern, to_device
 
 T = TypeVar("T")
 

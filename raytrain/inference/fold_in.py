@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from raytrain.config import suggestion
-from raytrain.data import layout
-from raytrain.data.keys import id_keys
 from raytrain.data.shard import AUXILIARY, BASE_COLUMNS, TARGET, Catalogue, Shard
 from raytrain.errors import RaytrainError, argument
 from raytrain.inference.stored_run import StoredRun
 from raytrain.io import progress
 from raytrain.io.weights import Weights
+from raytrain.ops.keys import id_keys
 from raytrain.text import DOMAINS, Lexicon
 
 
@@ -76,7 +75,7 @@ def _latest_of_each_pair(reviews: pa.Table) -> pa.Table:
 def _encode(run: StoredRun, reviews: pa.Table) -> Shard:
     """Turn the reviews into a shard, as `prepare` would have."""
     catalogue = Catalogue.from_tables(run.items, run.aspects, torch.device("cpu"))
-    lexicon = Lexicon(*map(run.folder.read_parquet, layout.LEXICON_FILES))
+    lexicon = Lexicon.from_stored(run.folder)
     domains = catalogue.item_domain.numpy()[reviews["row"].to_numpy()]
     parts = []
     for domain in np.unique(domains).tolist():

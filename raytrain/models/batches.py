@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raytrain.data.keys import Keys, draw
 from raytrain.data.shard import Shard
 from raytrain.models.training_data import TrainingData
-from raytrain.ops import SparseMatrix
+from raytrain.ops.keys import Keys, draw
+from raytrain.ops.sparse import SparseMatrix
 
 _MOST_PARTS = 1 << 10
 

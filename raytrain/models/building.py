@@ -57,6 +57,10 @@ def attach_optimizers(model: Model[Any]) -> None:
 
 def training_state(model: Model[Any]) -> Weights:
     """Return all that training changes, the optimisers included. These are not copies."""
+    # A resumed model's tensors are contiguous, and a product's rounding depends on the layout.
+    for buffer in model.buffers():
+        if not buffer.is_contiguous():
+            buffer.data = buffer.contiguous()
     state = module_weights(model).with_prefix("model")
     for prefix, optimizer in _named_optimizers(model):
         state |= optimizer_weights(optimizer, model).with_prefix(prefix)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raytrain.data.keys import Keys, mix, stream_seed, uniform
+from raytrain.ops.keys import Keys, mix, stream_seed, uniform
 
 _ROWS_AT_ONCE = 4096
 

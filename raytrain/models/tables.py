@@ -11,8 +11,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from raytrain.data.keys import Keys
 from raytrain.models.seeding import keyed_uniform_init
+from raytrain.ops.keys import Keys
 
 Side = Literal["user", "item"]
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from raytrain.data.keys import uniform
 from raytrain.data.shard import TARGET, DataInfo, Shard
 from raytrain.errors import RaytrainError
 from raytrain.models.scorer import Scorer
 from raytrain.models.training_data import TrainingData
+from raytrain.ops.keys import uniform
 from raytrain.ops.ranking import ndcg, top_k_
 
 # A gain within rounding doesn't count, or the number of workers could change the best epoch.

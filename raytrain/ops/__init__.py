@@ -1,5 +1,1 @@
-"""The few sparse products and small solvers that every model is built from, for CPU and CUDA."""
-
-from raytrain.ops.sparse import Lookup, SparseMatrix, to_device
-
-__all__ = ["Lookup", "SparseMatrix", "to_device"]
+"""Numerical building blocks: sparse products, small solvers, top-k and keyed random numbers."""

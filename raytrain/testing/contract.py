@@ -25,12 +25,13 @@ from raytrain.testing.workers import ThreadGroup, fitted_scores, make_trainer, o
 from raytrain.training.train import train
 from raytrain.training.trainer import Trainer
 
-_SHORT = {"epochs": 3}
+_SHORT: dict[str, Any] = {"epochs": 3}
+_runs: dict[type, LoadedRun] = {}
 
 
 @cache
-def _datasets(temporary: pytest.TempPathFactory) -> Datasets:
-    return Datasets(temporary.mktemp("contract-data"))
+def _datasets(session_folder: Path) -> Datasets:
+    return Datasets(session_folder / "contract-data")
 
 
 class ModelContract:
@@ -57,20 +58,22 @@ class ModelContract:
         if "preset" in metafunc.fixturenames:
             metafunc.parametrize("preset", ["default", *self.model_class.presets])
 
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def datasets(self, tmp_path_factory: pytest.TempPathFactory) -> Datasets:
         """Generated DATA, shared by all models."""
-        return _datasets(tmp_path_factory)
+        return _datasets(tmp_path_factory.getbasetemp())
 
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def data(self, datasets: Datasets) -> StoragePath:
         """DATA of one domain, or of two if the model needs them."""
         return datasets.two_domains if self._misses(datasets.one_domain) else datasets.one_domain
 
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def run(self, data: StoragePath, tmp_path_factory: pytest.TempPathFactory) -> LoadedRun:
-        """The model, trained on `data` to its end."""
-        return self._train(data, tmp_path_factory.mktemp("contract") / "run")
+        """The model, trained on `data` to its end. The tests of one class share it."""
+        if type(self) not in _runs:
+            _runs[type(self)] = self._train(data, tmp_path_factory.mktemp("contract") / "run")
+        return _runs[type(self)]
 
     def _misses(self, data: StoragePath) -> str | None:
         return self.model_class.missing(PreparedData.open(data).info)
@@ -87,18 +90,16 @@ class ModelContract:
         settings = {**self.settings, **more}
         return make_trainer(self.model, data, group, preset=preset, settings=settings)
 
-    def test_it_learns_something(self, run: LoadedRun) -> None:
-        """Ratings beat the global mean, and lists beat chance."""
+    def test_it_learns_something(self, run: LoadedRun, data: StoragePath) -> None:
+        """Ratings beat the global mean. In a ranking, liked items mostly beat random ones."""
         if self.model_class.task.predicts_ratings:
             found = evaluate(run, ranking_users=0)
             assert found.rmse < 0.92 * found.overall.baselines["mean"].rmse.value
             return
-        rows = run.test_rows
-        assert rows is not None
-        liked = rows.to_pandas().query("rating >= 4")[["user", "item"]]
-        listed = pd.concat(run.recommend(user, top=10) for user in _known_users(run, liked))
-        chance = 10 / len(run.items)
-        assert len(liked.merge(listed)) / len(liked) > 1.25 * chance
+        liked = rows_of(data, "test").query("rating >= 4")
+        items = np.random.default_rng(0).choice(run.items["item"].to_pylist(), len(liked))
+        wins = _predictions(run, liked) > _predictions(run, liked.assign(item=items))
+        assert wins.mean() > 0.6
 
     def test_the_same_seed_gives_the_same_model(self, data: StoragePath, tmp_path: Path) -> None:
         """Everything random follows from the seed."""
@@ -151,7 +152,7 @@ class ModelContract:
         """If this fails, a sum or a mean probably covers only one worker's reviews."""
 
         def scores(group: ProcessGroup) -> pd.DataFrame:
-            short = {"epochs": 4, "final_epochs": 1}
+            short: dict[str, Any] = {"epochs": 4, "final_epochs": 1}
             return fitted_scores(self._trainer(datasets.two_domains, group, preset, **short))
 
         alone = scores(ProcessGroup())
@@ -181,7 +182,8 @@ class ModelContract:
 
     def test_traffic_does_not_grow_with_the_users(self, datasets: Datasets) -> None:
         """If this fails, something with a row for each user is not in a UserEmbedding."""
-        one_step = {"max_steps": 1} if issubclass(self.model_class, GradientModel) else {}
+        is_gradient_model = issubclass(self.model_class, GradientModel)
+        one_step: dict[str, Any] = {"max_steps": 1} if is_gradient_model else {}
 
         def bytes_of_second_epoch(data: StoragePath) -> int:
             def work(group: ThreadGroup) -> int:
@@ -255,8 +257,3 @@ class ModelContract:
 def _predictions(run: LoadedRun, pairs: pd.DataFrame) -> np.ndarray:
     predictions: np.ndarray = run.predict(pairs[["user", "item"]]).prediction.to_numpy()
     return predictions
-
-
-def _known_users(run: LoadedRun, pairs: pd.DataFrame) -> list[str]:
-    found = run.predict(pairs)
-    return list(found.user[found.user_known].unique())

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raytrain.data.keys import mix
-from raytrain.text.ragged import Array, offsets_of, row_means, rows_at, run_offsets
+from raytrain.ops.keys import mix
+from raytrain.text.ragged import Array, offsets_from_sizes, row_means, rows_at, run_offsets
 from raytrain.text.tokens import Tokens
 
 Terms = Sequence[Sequence[str]]  # For each aspect, the words and phrases that name it.
@@ -103,7 +103,7 @@ def group_by_review(mentions: Mentions, sentiments: Array, offsets: Array) -> Re
         aspects=mentions.aspects[first_mentions],
         counts=np.diff(runs),
         sentiments=row_means(sentiments[order], runs),
-        offsets=offsets_of(aspects_per_review),
+        offsets=offsets_from_sizes(aspects_per_review),
     )
 
 

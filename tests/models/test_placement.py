@@ -10,15 +10,14 @@ import torch
 import raytrain
 from raytrain import synthetic
 from raytrain.data.dataset import Data
-from raytrain.models import MODELS
 from raytrain.distributed.group import ProcessGroup
+from raytrain.distributed.resources import Node
+from raytrain.models import MODELS
 from raytrain.models.registry import configure, model_class
-from raytrain.ops import sparse
-from raytrain.ops import Sparse
+from raytrain.ops import Sparse, sparse
 from raytrain.training import memory
 from raytrain.training.job import Job
 from raytrain.training.trainer import Fit
-from raytrain.distributed.resources import Node
 from raytrain.training.worker import Worker
 from tests.pretend_gpu import CUDA, pretend_gpu
 from tests.support import STREAMING, fitted_scores, reviews, rows_of, shard_of

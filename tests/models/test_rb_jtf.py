@@ -9,14 +9,14 @@ import torch
 from tensorly.decomposition import parafac
 
 import raytrain
-from raytrain.models.common.factors import Factors
 from raytrain.distributed.group import ProcessGroup
+from raytrain.models.common.factors import Factors
 from raytrain.models.rb_jtf import conjugate
 from raytrain.models.rb_jtf.joint import Aspects, Joint
 from raytrain.models.rb_jtf.tensors import Observed
 from raytrain.ops import tensor as cubes
-from raytrain.ops.tensor import Cube
 from raytrain.ops.linalg import outer
+from raytrain.ops.tensor import Cube
 from tests.support import model_of, reviews, rows_of
 
 

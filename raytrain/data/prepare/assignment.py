@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from raytrain.data import keys, layout
+from raytrain.data import layout
 from raytrain.data.prepare.digest import digest
 from raytrain.data.prepare.splits import SplitThresholds
 from raytrain.data.prepare.work import (
@@ -19,6 +19,7 @@ from raytrain.data.prepare.work import (
 from raytrain.distributed.runner import Runner
 from raytrain.io.manifest import Checksums
 from raytrain.io.paths import StoragePath
+from raytrain.ops import keys
 from raytrain.text import DOMAINS
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from raytrain.data.keys import id_keys
+from raytrain.ops.keys import id_keys
 from raytrain.text.ragged import from_lists
 
 

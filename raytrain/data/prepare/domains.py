@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from raytrain.data import keys
 from raytrain.data.prepare.repeats import MergedRows
 from raytrain.data.prepare.work import AUXILIARY, TARGET
 from raytrain.errors import RaytrainError, argument
+from raytrain.ops import keys
 from raytrain.text import DOMAINS
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from raytrain.data import keys, readers
+from raytrain.data import readers
 from raytrain.data.prepare import sizing
 from raytrain.data.prepare.given_splits import SplitLabels, read_split_column
 from raytrain.data.prepare.inputs import DomainInput
@@ -23,6 +23,7 @@ from raytrain.data.readers.judgements import ids_spelt_twice, refuse
 from raytrain.data.readers.scales import Scale
 from raytrain.distributed.runner import Runner
 from raytrain.errors import RaytrainError
+from raytrain.ops import keys
 from raytrain.text import Corpus
 from raytrain.text.tokens import MARKS, Tokens
 
@@ -211,7 +212,7 @@ def _read_piece(store: StageStore, has_two_domains: bool, job: _PieceJob) -> _Pi
     batch = job.piece.read()
     if len(batch.skipped):
         store.save("skipped", name, batch.skipped)
-    corpus = Corpus.of(batch.reviews)
+    corpus = Corpus.from_reviews(batch.reviews)
     store.save("corpus", name, corpus.to_table())
 
     reviews = pl.DataFrame(batch.reviews)

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from raytrain.data import keys
 from raytrain.data.prepare.overlap import OverlapMatcher, OverlapReducer, OverlapTally
 from raytrain.data.prepare.overlap_rules import choose_matches
 from raytrain.data.prepare.reading import InputRead
 from raytrain.data.prepare.work import AUXILIARY, PAIR, TRAIN, StageStore, StreamingReducer
 from raytrain.data.readers.scales import Scale, range_of
 from raytrain.distributed.runner import Runner
+from raytrain.ops import keys
 
 USER_SAMPLE = 200
 

@@ -13,7 +13,6 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from raytrain.data import keys
 from raytrain.data.prepare import split_checks
 from raytrain.data.prepare.config import PrepareConfig, is_given_split
 from raytrain.data.prepare.copies import with_originals
@@ -31,6 +30,7 @@ from raytrain.data.prepare.work import (
     is_shared_user,
 )
 from raytrain.distributed.runner import Runner
+from raytrain.ops import keys
 
 VALID_SHARE = 0.1  # Of train and valid together.
 SAMPLE = 100_000  # Up to so many rows the shares are exact; beyond, within about 0.3%.

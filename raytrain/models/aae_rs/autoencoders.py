@@ -21,7 +21,7 @@ from raytrain.models.common.statistics import ridge
 from raytrain.models.gradient import GradientModel
 from raytrain.models.tables import Embedding, ItemEmbedding, UserEmbedding
 from raytrain.models.training_data import TrainingData
-from raytrain.ops import Lookup, to_device
+from raytrain.ops.sparse import Lookup, to_device
 
 C = TypeVar("C", bound=AutoencoderConfig)
 

@@ -15,7 +15,7 @@ from raytrain.models.common.leaveout import fit_biases
 from raytrain.models.common.statistics import fit_scaler, item_counts, rating_moments, standardise
 from raytrain.models.tables import Side
 from raytrain.models.training_data import TrainingData
-from raytrain.ops import Lookup, SparseMatrix, to_device
+from raytrain.ops.sparse import Lookup, SparseMatrix, to_device
 
 _DAMPING = 5.0  # With `residuals`, a rating vector is divided by the root of its length plus this.
 

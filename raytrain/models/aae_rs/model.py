@@ -18,7 +18,7 @@ from raytrain.models.base import Footprint
 from raytrain.models.batches import Batch
 from raytrain.models.seeding import normal_init_
 from raytrain.models.training_data import TrainingData
-from raytrain.ops import to_device
+from raytrain.ops.sparse import to_device
 
 _NOISE_ROWS = 1 << 12
 

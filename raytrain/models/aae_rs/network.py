@@ -10,8 +10,8 @@ from raytrain.models.aae_rs.config import AaeRsConfig, AutoencoderConfig
 from raytrain.models.aae_rs.inputs import SideInputs, profile_width
 from raytrain.models.seeding import linear_init_, normal_init_
 from raytrain.models.tables import Embedding, Side
-from raytrain.ops import SparseMatrix
 from raytrain.ops.linalg import dot
+from raytrain.ops.sparse import SparseMatrix
 
 # A code in its parts: the (n, hidden) units that read the rating vector and then, if there are
 # any, the (n, profile_units) that read the profile. Most uses need no copy that joins them.

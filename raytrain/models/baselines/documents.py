@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 from raytrain.data.shard import Shard
 from raytrain.distributed.group import ProcessGroup
-from raytrain.ops import Lookup
+from raytrain.ops.sparse import Lookup
 
 _BLOCK = 1 << 18
 

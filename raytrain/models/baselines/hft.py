@@ -14,7 +14,7 @@ from raytrain.models.base import Footprint
 from raytrain.models.baselines.mf import FACTORS, MfConfig, QuadraticTerm, TextFactorisation
 from raytrain.models.seeding import generator
 from raytrain.models.training_data import TrainingData
-from raytrain.ops import SparseMatrix
+from raytrain.ops.sparse import SparseMatrix
 
 _BLOCK = 1 << 16
 _KAPPA_LIMITS = (0.1, 20.0)

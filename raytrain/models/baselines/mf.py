@@ -20,8 +20,8 @@ from raytrain.models.common.statistics import item_counts, rating_moments
 from raytrain.models.scorer import Scorer
 from raytrain.models.tables import Side
 from raytrain.models.training_data import TrainingData
-from raytrain.ops import SparseMatrix
 from raytrain.ops.linalg import dot, pack, unpack
+from raytrain.ops.sparse import SparseMatrix
 
 # The columns of a row. Each side holds the other side's bias column at 1.
 USER_BIAS = 0

@@ -11,11 +11,11 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from raytrain.data.keys import Keys
 from raytrain.distributed.group import ProcessGroup
 from raytrain.io.weights import Weights
 from raytrain.models.seeding import keyed_uniform_init
 from raytrain.models.tables import Side, Table
+from raytrain.ops.keys import Keys
 from raytrain.ops.linalg import gauss_jordan_, packed_outer, transposed, triangle, unpack
 
 # The numbers that a block of systems may hold. On a CPU, for each thread, to stay in its cache.

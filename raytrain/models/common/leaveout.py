@@ -15,7 +15,7 @@ from raytrain.data.shard import Shard
 from raytrain.distributed.group import ProcessGroup
 from raytrain.io.weights import Weights
 from raytrain.models.common.statistics import rating_moments
-from raytrain.ops import Lookup
+from raytrain.ops.sparse import Lookup
 
 _ROUNDS = 12
 # All in units of the ratings' variance.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from raytrain.data.shard import TARGET, Shard
 from raytrain.models.rb_jtf.config import RbJtfConfig
-from raytrain.ops import Lookup, SparseMatrix
+from raytrain.ops.sparse import Lookup, SparseMatrix
 from raytrain.ops.tensor import TensorPattern
 
 _HALF_RELIABLE = 2.0  # The mentions behind an estimate that has half the full reliability.

@@ -16,8 +16,8 @@ from raytrain.distributed.group import ProcessGroup
 from raytrain.io.weights import Tensors, Weights
 from raytrain.models.common.statistics import item_counts
 from raytrain.models.stack.text_vectors import top_singular_vectors
-from raytrain.ops import Lookup
 from raytrain.ops.linalg import dot
+from raytrain.ops.sparse import Lookup
 
 _KINDS = ("rating", "text")
 _DEGREE_POWER = -0.35  # Damps busy users and popular items in the matrix of who rated what.

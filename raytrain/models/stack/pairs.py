@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raytrain.data.keys import draw, mix, uniform
 from raytrain.data.shard import TARGET, Shard
 from raytrain.io.weights import Weights
 from raytrain.models.base import Model
@@ -18,6 +17,7 @@ from raytrain.models.stack import neighbours
 from raytrain.models.stack.config import StackConfig
 from raytrain.models.stack.text_vectors import fit_lsa, text_sums
 from raytrain.models.training_data import TrainingData
+from raytrain.ops.keys import draw, mix, uniform
 
 _MEMBERS: dict[str, type[Model[Any]]] = {"cmf": Cmf, "rb-jtf": RbJtf}
 _BLOCK = 1 << 14

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raytrain.data.keys import Keys, uniform
 from raytrain.data.shard import Shard
 from raytrain.distributed.group import ProcessGroup
 from raytrain.io.weights import Tensors
 from raytrain.models.seeding import keyed_uniform_init
-from raytrain.ops import SparseMatrix
+from raytrain.ops.keys import Keys, uniform
+from raytrain.ops.sparse import SparseMatrix
 
 _POWER_ITERATIONS = 3
 _SAMPLE = 200_000

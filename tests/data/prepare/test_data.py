@@ -10,12 +10,13 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from raytrain.distributed import cluster
-from raytrain.data import readers
-from raytrain.data import keys
 from raytrain import synthetic
+from raytrain.data import readers
+from raytrain.data.prepare import lexicon as learning
+from raytrain.data.prepare import prepare, sizing, work
+from raytrain.distributed import cluster
 from raytrain.errors import RaytrainError
-from raytrain.data.prepare import prepare, sizing, study, work
+from raytrain.ops import keys
 from raytrain.text import Lexicon
 from raytrain.text.english import STOP_WORDS
 
@@ -176,7 +177,7 @@ def test_aspects_given_listed_or_off(prepared, films, tmp_path):
 
 @pytest.mark.parametrize("split", ["random", "time", "cold"])
 def test_test_rows_leave_no_trace_in_what_models_read(prepared, films, books, split, monkeypatch):
-    monkeypatch.setattr(study, "SAMPLE_TOKENS", 15_000)
+    monkeypatch.setattr(learning, "SAMPLE_TOKENS", 15_000)
     first = prepared(films, auxiliary=books, split=split)
     hidden = pl.struct("user", "item").is_in(
         first.reviews.filter(split="test").select(pl.struct("user", "item")).to_series().implode()
@@ -195,7 +196,7 @@ def test_test_rows_leave_no_trace_in_what_models_read(prepared, films, books, sp
 
 
 def test_the_order_of_rows_and_the_pieces_do_not_matter(prepared, films, monkeypatch):
-    monkeypatch.setattr(study, "SAMPLE_TOKENS", 15_000)
+    monkeypatch.setattr(learning, "SAMPLE_TOKENS", 15_000)
     rows = pl.concat(
         [
             films,
