@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,10 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the real data is not here")
 STREAMING = [("aae-rs", None), ("aae-rs", "paper"), ("reda", None), ("rb-jtf", None)]
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def reviews(domain, count=7000, world=WORLD):

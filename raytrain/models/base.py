@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from raytrain.config import Settings
 from raytrain.data.shard import DataInfo, Shard
+from raytrain.errors import RaytrainError
 from raytrain.io.weights import Weights
 from raytrain.models.gradient_sync import all_reduce_gradients
 from raytrain.models.scorer import Scorer
@@ -105,7 +106,7 @@ class Model(nn.Module, ABC, Generic[C]):
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         """Score pairs: (n,), (n,) -> (n,). They are rows of the tables, and -1 is an unknown id."""
-        raise NotImplementedError(f"{type(self).__name__} needs `forward` or a `scorer_class`")
+        raise RaytrainError(f"{type(self).__name__} needs `forward` or a `scorer_class`")
 
     def optimizer_step(self, loss: Tensor, *optimizers: Optimizer) -> None:
         """Take a step down the sum of every worker's `loss`, with these optimisers' parameters.

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from raytrain.data.shard import DataInfo, Shard
+from raytrain.errors import RaytrainError
 from raytrain.io.weights import Tensors
 from raytrain.models.base import Model, ModelConfig
 from raytrain.models.batches import make_batches
@@ -54,7 +55,7 @@ class GradientModel(Model[C]):
 
     def loss(self, batch: Shard) -> Tensor:
         """Return the mean loss over this worker's reviews in a batch, of which it may have none."""
-        raise NotImplementedError(f"{type(self).__name__} needs `loss` or `training_step`")
+        raise RaytrainError(f"{type(self).__name__} needs `loss` or `training_step`")
 
     def epoch_batches(self) -> Sequence[Any]:
         """Return what `training_step` is called with in one epoch: by default, Batch objects."""
