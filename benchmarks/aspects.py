@@ -20,13 +20,13 @@ import pyarrow as pa
 from sklearn.feature_extraction.text import CountVectorizer
 
 from raytrain.text import Corpus, Lexicon, tokenize
-from raytrain.text.learning import AspectSource, assemble, study
+from raytrain.text.learning import AspectSource, build_lexicon, fit_domain
 from raytrain.text.mentions import find_phrases, group_by_review
 from raytrain.text.mining import mine_aspects
-from raytrain.text.naming import parse_list, stems
+from raytrain.text.naming import parse_aspect_list, stems
 from raytrain.text.polarity import token_polarities
 from raytrain.text.sentiment import mention_sentiments
-from raytrain.text.vocabulary import count_words, most_used
+from raytrain.text.vocabulary import count_words, top_words
 
 FOLDS = 5
 TOPS = (10, 20)
@@ -78,7 +78,7 @@ def report_terms(folder: Path) -> None:
         reviews, labels = read_labelled_reviews(file)
         tokens = tokenize(pa.array(reviews))
         mined = list(mine_aspects(tokens, max(TOPS)))
-        commonest = most_used(count_words(tokens), 100)["word"].to_list()
+        commonest = top_words(count_words(tokens), 100)["word"].to_list()
         print(f"{file.stem} ({len(reviews)} reviews): {', '.join(mined)}")
         scores["mined"].append(score_terms(mined, labels))
         scores["commonest words"].append(score_terms(commonest, labels))
@@ -92,9 +92,9 @@ def report_terms(folder: Path) -> None:
 
 def fit_lexicon(train: pl.DataFrame, source: AspectSource) -> Lexicon:
     """Learn a lexicon from the columns `text` and `rating`."""
-    corpus = Corpus.of(train.select("text").to_arrow())
-    findings = study(corpus, train["rating"].to_numpy(), source, MAX_ASPECTS)
-    return assemble(count_words(corpus.tokens), [findings])
+    corpus = Corpus.from_reviews(train.select("text").to_arrow())
+    of_domain = fit_domain(corpus, train["rating"].to_numpy(), source, MAX_ASPECTS)
+    return build_lexicon(count_words(corpus.tokens), [of_domain])
 
 
 def keyword_columns(lexicon: Lexicon, sentiments: np.ndarray) -> np.ndarray:
@@ -179,7 +179,7 @@ def report_sentiments(file: Path) -> None:
     fold_of_hotel = pl.col("item").rank("dense") % FOLDS
     hotels = pl.read_parquet(file).with_columns(fold=fold_of_hotel).sort("fold")
     folds = [(hotels.filter(pl.col("fold") != k), hotels.filter(fold=k)) for k in range(FOLDS)]
-    listed = parse_list([f"{name}: {', '.join(words)}" for name, words in KEYWORDS.items()])
+    listed = parse_aspect_list([f"{name}: {', '.join(words)}" for name, words in KEYWORDS.items()])
     methods: dict[str, Method] = {
         "mined aspects": partial(encoded_sentiments, source="mined"),
         "mined aspects, the clause alone": clause_sentiments,

@@ -1,4 +1,4 @@
-"""What the failure tests share: a small job, ways to catch it in the act, and the check that it came to no harm."""
+"""What the failure tests share: a small job, ways to interrupt it, and a check of its result."""
 
 import shutil
 import subprocess
@@ -15,6 +15,7 @@ from pyarrow import fs
 import raytrain
 from raytrain import synthetic
 from raytrain.io.paths import StoragePath
+from tests.support import ROOT
 
 MODELS = ["aae-rs", "rb-jtf"]
 RAYTRAIN = [sys.executable, "-m", "raytrain"]
@@ -30,10 +31,19 @@ def prepare_data(out, **changes):
     return out
 
 
+def unpack_format_1(folder):
+    """Put a `data` and a `sweep` of format 1 into `folder`."""
+    shutil.unpack_archive(ROOT / "tests" / "stored" / "format-1.tar.xz", folder, filter="data")
+    return folder
+
+
+def flip_last_bit(content):
+    return content[:-1] + bytes([content[-1] ^ 1])
+
+
 def train(model, data, out, **changes):
-    return raytrain.train(
-        model, data, out, **{"settings": SETTINGS, "checkpoint_seconds": 0} | changes
-    )
+    arguments = {"settings": SETTINGS, "checkpoint_seconds": 0} | changes
+    return raytrain.train(model, data, out, **arguments)
 
 
 def train_arguments(model, data, out, *more):
@@ -63,15 +73,13 @@ def moto_bucket(name):
 def small_disk(path):
     """Mounts one at `path`. Yields a function that leaves it so many free bytes."""
     path.mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", path], capture_output=True
-    ).returncode:
+    mount = ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", path]
+    if subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("cannot mount a tmpfs")
 
     def leave(free):
-        subprocess.run(
-            ["mount", "-o", f"remount,size={shutil.disk_usage(path).used + free}", path], check=True
-        )
+        size = shutil.disk_usage(path).used + free
+        subprocess.run(["mount", "-o", f"remount,size={size}", path], check=True)
 
     try:
         yield leave
@@ -105,14 +113,9 @@ def checkpoints(run):
     """Whether each checkpoint of an unfinished run is complete, by its folder, oldest first."""
     while True:
         with suppress(FileNotFoundError):  # An old one was removed under our eyes.
-            files = [
-                file
-                for file in StoragePath.of(f"{run}.partial").files()
-                if file.parent.name.startswith("epoch-")
-            ]
-            return {
-                file.parent: file.parent / "index.json" in files for file in sorted(files, key=str)
-            }
+            files = StoragePath.of(f"{run}.partial").files()
+            folders = {file.parent for file in files if file.parent.name.startswith("epoch-")}
+            return {folder: folder / "index.json" in files for folder in sorted(folders, key=str)}
 
 
 def complete(run):
@@ -120,7 +123,7 @@ def complete(run):
 
 
 def resuming(run, back=1):
-    """What a command says if it goes on from the newest complete checkpoint, or from one further back."""
+    """What a command says if it resumes from the newest complete checkpoint, or an older one."""
     return f"Resuming after epoch {int(complete(run)[-back].name.removeprefix('epoch-'))}\n"
 
 
@@ -135,7 +138,7 @@ def train_workers(ancestor):
 
 
 def freeze_inside_a_checkpoint(run, command, writers):
-    """Suspend `writers()` when two checkpoints are complete and a third is half written. Returns them."""
+    """Suspend and return `writers()` when two checkpoints are complete and a third is begun."""
 
     def inside():
         return list(checkpoints(run).values())[-3:] == [True, True, False]

@@ -1,4 +1,7 @@
-"""A pretend GPU: it keeps CUDA's rules in the CPU's memory, and counts its bytes and the host's waits for it."""
+"""A pretend GPU: it keeps CUDA's rules in the CPU's memory.
+
+It also counts its bytes, and the times that the host would have to wait for it.
+"""
 
 import weakref
 from contextlib import contextmanager
@@ -21,7 +24,11 @@ WAITING = (
     aten._unique2,
     aten.unique_consecutive,
     aten.bincount,
+    aten._coalesce,
 )
+INDEXING = (aten.index, aten.index_put, aten.index_put_)
+# Like pointwise operators, these take a scalar tensor from the host as a plain number.
+FILLING = (aten.fill_, aten.masked_fill, aten.masked_fill_, aten.index_fill, aten.index_fill_)
 
 
 @contextmanager
@@ -31,10 +38,14 @@ def pretend_gpu():
         with Calls(card), Operators(card):
             yield card
     finally:
-        triangle.cache_clear(), _layout.cache_clear()
+        triangle.cache_clear()
+        _layout.cache_clear()
 
 
 def storage(tensor):
+    """A sparse tensor is where its values are."""
+    if tensor.is_sparse:
+        return tensor._values().untyped_storage()
     return (tensor.values() if tensor.is_sparse_csr else tensor).untyped_storage()
 
 
@@ -53,6 +64,8 @@ class Card:
     waits: list = field(default_factory=list)
 
     def take(self, tensor):
+        if tensor.is_sparse:
+            self.take(tensor._indices())
         if not on_gpu(tensor):
             own = storage(tensor)
             own.on_gpu = True
@@ -66,28 +79,54 @@ class Card:
 
 
 class Operators(TorchDispatchMode):
-    """Results stay where their inputs are, and inputs from both sides are refused. Sees backward passes too."""
+    """Results stay where their inputs are, and inputs from both sides are refused.
+
+    It sees the backward passes and the optimisers' steps too.
+    """
 
     def __init__(self, card):
         super().__init__()
         self.card = card
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        operator = func.overloadpacket
+        if operator is aten.copy_:
+            self._check_copy(*args, **kwargs)
+            return func(*args, **kwargs)
         given = tensors(args, kwargs)
-        if func.overloadpacket in (aten.index, aten.index_put, aten.index_put_) and on_gpu(args[0]):
+        if not any(map(on_gpu, given)):
+            return func(*args, **kwargs)
+
+        waits = operator in WAITING
+        if operator in INDEXING and on_gpu(args[0]):
             given = tensors(args[0], args[2:])  # Indices may come from the host.
-        elif func.overloadpacket is aten.copy_:
-            given = [args[0]]
-        gpu = any(map(on_gpu, given))
-        assert not gpu or all(
-            on_gpu(tensor) or not tensor.ndim or not tensor.numel() for tensor in given
-        ), func
-        if gpu and func.overloadpacket in WAITING:
+            waits = any(
+                index.dtype == torch.bool or not on_gpu(index) for index in tensors(args[1])
+            )
+        self._check_devices(func, args, given)
+        if waits:
             self.card.waits.append(func)
-        result = func(*args, **kwargs or {})
-        for tensor in tensors(result) * gpu:
+        result = func(*args, **kwargs)
+        for tensor in tensors(result):
             self.card.take(tensor)
         return result
+
+    def _check_copy(self, target, source, non_blocking=False):
+        if on_gpu(target) == on_gpu(source):
+            return
+        assert on_gpu(target) or not non_blocking, "the host may read this copy before it arrives"
+        if not non_blocking:
+            self.card.waits.append("copy")
+
+    def _check_devices(self, func, args, given):
+        takes_scalars = (
+            torch.Tag.pointwise in func.tags or func.overloadpacket in FILLING + INDEXING
+        )
+        written = args[0] if func._schema.arguments[0].is_write else None
+        for tensor in given:
+            is_number = takes_scalars and not tensor.ndim and tensor is not written
+            assert on_gpu(tensor) or is_number or not tensor.numel(), f"{func} mixes devices"
 
 
 class Calls(TorchFunctionMode):
@@ -98,38 +137,43 @@ class Calls(TorchFunctionMode):
         self.card = card
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        kwargs, name = dict(kwargs or {}), getattr(getattr(func, "__self__", func), "__name__", "")
-        if func is torch.autograd.grad:  # Our backward passes are Python too.
-            with self:
+        kwargs = kwargs or {}
+        name = getattr(getattr(func, "__self__", func), "__name__", "")
+        if func in (torch.autograd.grad, torch.Tensor.__deepcopy__):
+            with self:  # They call Python in turn, such as our backward passes.
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
-        if name in ("device", "is_cuda") and args and isinstance(args[0], torch.Tensor):
-            return (
-                on_gpu(args[0]) if name == "is_cuda" else CUDA if on_gpu(args[0]) else func(*args)
-            )
-        assert name not in ("numpy", "__array__") or not on_gpu(args[0]), (
-            "NumPy can't read a GPU's memory"
-        )
-        if name == "tolist" and on_gpu(args[0]):
-            self.card.waits.append(name)
-        if name in ("to", "cpu") and not isinstance(
-            where := "cpu" if name == "cpu" else args[1], torch.dtype
-        ):
-            return self._move(args[0], where, **kwargs)
+        if name in ("to", "cpu", "cuda"):
+            return self._to(*args, **kwargs) if name == "to" else self._to(args[0], name)
         if kwargs.get("device") is not None and torch.device(kwargs["device"]).type == "cuda":
-            self.card.waits += [name] * (name == "tensor")
+            if name in ("tensor", "as_tensor"):
+                self.card.waits.append(name)
             return self.card.take(func(*args, **kwargs | {"device": "cpu"}))
-        result = func(*args, **kwargs)
-        return self.card.take(result) if name == "new_tensor" and on_gpu(args[0]) else result
+        if not (args and isinstance(args[0], torch.Tensor) and on_gpu(args[0])):
+            return func(*args, **kwargs)
 
-    def _move(self, tensor, where, *, copy=False, non_blocking=False):
-        like = isinstance(where, torch.Tensor)
-        dtype, gpu = (
-            (where.dtype, on_gpu(where))
-            if like
-            else (tensor.dtype, torch.device(where).type == "cuda")
-        )
-        if gpu == on_gpu(tensor):
+        assert name not in ("numpy", "__array__"), "NumPy can't read a GPU's memory"
+        answers = {"device": CUDA, "is_cuda": True, "is_cpu": False}
+        if name in answers:
+            return answers[name]
+        if name in ("tolist", "new_tensor"):
+            self.card.waits.append(name)
+        result = func(*args, **kwargs)
+        return self.card.take(result) if name == "new_tensor" else result
+
+    def _to(self, tensor, device=None, dtype=None, non_blocking=False, copy=False):
+        """`Tensor.to`, whose first argument may also be a dtype, or a tensor to take both from."""
+        if isinstance(device, torch.Tensor):
+            to_gpu = on_gpu(device)
+            dtype = device.dtype
+        elif isinstance(device, torch.dtype | None):
+            to_gpu = on_gpu(tensor)
+            dtype = device or dtype
+        else:
+            to_gpu = torch.device(device).type == "cuda"
+        dtype = dtype or tensor.dtype
+        if to_gpu == on_gpu(tensor):
             return tensor.to(dtype, copy=copy)
-        self.card.waits += ["copy"] * (not non_blocking)
-        moved = torch.empty(tensor.shape, dtype=dtype).copy_(tensor)
-        return self.card.take(moved) if gpu else moved
+        moved = torch.empty(tensor.shape, dtype=dtype)
+        if to_gpu:
+            self.card.take(moved)
+        return moved.copy_(tensor, non_blocking)

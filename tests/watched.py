@@ -1,4 +1,4 @@
-"""Runs a command as a new user would, in namespaces of its own with loopback alone, and reports all that it did."""
+"""Runs a command as a new user would, in namespaces with loopback alone, and says what it did."""
 
 import json
 import os
@@ -21,12 +21,8 @@ _DEADLINE = 300  # Seconds. Only so that a hang ends.
 
 def possible():
     try:
-        return (
-            subprocess.run(
-                [*_UNSHARE, "ip", "link", "set", "lo", "up"], capture_output=True
-            ).returncode
-            == 0
-        )
+        probe = [*_UNSHARE, "ip", "link", "set", "lo", "up"]
+        return subprocess.run(probe, capture_output=True).returncode == 0
     except FileNotFoundError:
         return False
 
@@ -34,7 +30,8 @@ def possible():
 def watch(command, *, send=None, when=None):
     """Once a process whose command line has `when` in it has appeared, the signal `send` is sent.
 
-    SIGINT goes to the whole process group, as from a terminal. Any other goes to the command alone, as from `kill`.
+    SIGINT goes to the whole process group, as from a terminal. Any other goes to the command
+    alone, as from `kill`.
     """
     environment = {
         k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "GLOO_", "NCCL_", "TUNE_"))
@@ -70,10 +67,11 @@ def _main(command, send, when):
         print("nameserver 127.0.0.1", file=resolver, flush=True)
         Path(resolver.name).chmod(0o644)
         subprocess.run(["mount", "--bind", resolver.name, "/etc/resolv.conf"], check=True)
-    signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # A shell's background jobs hand it down as ignored.
-    listeners, queries, deadline = set(), [], time.monotonic() + _DEADLINE
+    # A shell's background jobs hand SIGINT down as ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    listeners = set()
+    queries = []
+    deadline = time.monotonic() + _DEADLINE
     with socket.socket(type=socket.SOCK_DGRAM) as dns, tempfile.TemporaryFile("w+") as errors:
         dns.bind(("127.0.0.1", 53))
         process = subprocess.Popen(
@@ -91,9 +89,8 @@ def _main(command, send, when):
             if send and any(when in line for pid, line in running.items() if pid != process.pid):
                 (os.killpg if send == signal.SIGINT else os.kill)(process.pid, send)
                 send = None
-        settled = time.monotonic() + (
-            90 if process.returncode == -signal.SIGKILL else 5
-        )  # Orphans have to notice first.
+        # The orphans of a killed command have to notice first.
+        settled = time.monotonic() + (90 if process.returncode == -signal.SIGKILL else 5)
         while _running() and time.monotonic() < settled:
             time.sleep(0.1)
         errors.seek(0)

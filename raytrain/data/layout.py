@@ -1,15 +1,12 @@
 """The names of the files in DATA. docs/data.md says what each one holds."""
 
-from raytrain.io.layout import bucket_name
+from raytrain.io.layout import LEXICON, LEXICON_TABLES, bucket_name
 
 ITEMS = "items.parquet"
 HELD_OUT_ITEMS = "held-out/items.parquet"  # The items that only test rows have.
 SKIPPED = "skipped.parquet"
-LEXICON = "lexicon"
-VOCABULARY = f"{LEXICON}/vocabulary.parquet"
-POLARITY = f"{LEXICON}/polarity.parquet"
-ASPECTS = f"{LEXICON}/aspects.parquet"
-LEXICON_FILES = (VOCABULARY, POLARITY, ASPECTS)
+LEXICON_FILES = tuple(f"{LEXICON}/{name}" for name in LEXICON_TABLES)
+VOCABULARY, POLARITY, ASPECTS = LEXICON_FILES
 
 
 def reviews_file(bucket: int) -> str:

@@ -21,7 +21,7 @@ from raytrain.inference.stored_run import StoredRun, read_run_weights
 from raytrain.inference.top_k import LIST_COLUMNS, TopK
 from raytrain.io.atomic import check_overwrite, protect_inputs
 from raytrain.io.manifest import StoredFolder
-from raytrain.io.paths import PathLike, StoragePath
+from raytrain.io.paths import PathLike, StoragePath, storage_errors
 from raytrain.models import registry
 from raytrain.models.shipping import ShippedModels
 from raytrain.ops.allocator import tune_allocator
@@ -114,7 +114,9 @@ def _check_output(
     if out is None:
         return None
     path = writers.check_output(out)
-    protect_inputs(path, *inputs, [run.path / name for name in run.manifest["files"]])
+    with storage_errors("list the input files"):
+        protect_inputs(path, [readers.input_files(given) for given in inputs])
+    protect_inputs(path, [run.path / name for name in run.manifest["files"]])
     check_overwrite(path, lambda file: writers.written_columns(path, file) == header, overwrite)
     return path
 

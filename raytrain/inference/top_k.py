@@ -16,9 +16,8 @@ from raytrain.ops.ranking import top_k_
 LIST_COLUMNS = ["user", "rank", "item", "prediction", "item_reviews"]
 POPULARITY = 0.1  # The default for a model that predicts ratings.
 MAX_TOP = 10_000
-_PAIRS = (
-    200_000_000  # A larger job scores a shortlist, so that its cost grows with the users alone.
-)
+# A larger job scores a shortlist, so that its cost grows with the users alone.
+_PAIRS = 200_000_000
 _SHORTLIST = 500
 
 

@@ -4,8 +4,13 @@ from raytrain.io.paths import StoragePath
 
 MANIFEST = "manifest.json"
 TENSORBOARD = "tensorboard"
+PARTIAL = ".partial"
 
-# A RUN. It also has a copy of DATA's items and lexicon, under their names there.
+# Both DATA and a RUN have this folder, with a file for each of a Lexicon's tables, in their order.
+LEXICON = "lexicon"
+LEXICON_TABLES = ("vocabulary.parquet", "polarity.parquet", "aspects.parquet")
+
+# A RUN. It also has a copy of DATA's items, under their name there.
 WEIGHTS = "weights"
 HISTORY = "history.parquet"
 
@@ -32,4 +37,4 @@ def test_file(bucket: int) -> str:
 
 def partial_folder(out: StoragePath) -> StoragePath:
     """Return the folder that holds the unfinished work on `out`."""
-    return StoragePath(f"{out}.partial")
+    return StoragePath(f"{out}{PARTIAL}")

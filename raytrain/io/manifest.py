@@ -99,14 +99,18 @@ class StoredFolder:
 
 def kind_of(folder: StoragePath) -> Kind | None:
     """Return which kind of finished folder this is, if any."""
-    manifest = folder / layout.MANIFEST
-    if not folder.is_folder() or not manifest.exists():
+    if not _has_manifest(folder):
         return None
     try:
-        kind = manifest.read_json()["raytrain"]
-        return kind if kind in FORMATS else None
+        content = (folder / layout.MANIFEST).read_json()
+        is_ours = content["raytrain"] in FORMATS and isinstance(content["format"], int)
+        return content["raytrain"] if is_ours else None
     except (ValueError, KeyError, TypeError):
         return None
+
+
+def _has_manifest(folder: StoragePath) -> bool:
+    return folder.is_folder() and (folder / layout.MANIFEST).exists()
 
 
 def _require_kind(folder: StoragePath, kind: Kind) -> None:
@@ -117,7 +121,7 @@ def _require_kind(folder: StoragePath, kind: Kind) -> None:
         problem = f"is a sweep, whose best run is {folder / layout.BEST_RUN}"
     elif found:
         problem = f"was made by {command(MADE_BY[found])}"
-    elif layout.partial_folder(folder).exists():
+    elif layout.partial_folder(folder).exists() and not _has_manifest(folder):
         problem = "is not finished"
     elif folder.exists():
         problem = f"has no readable {layout.MANIFEST}"

@@ -64,7 +64,12 @@ class StoragePath:
             raise RaytrainError(f"the path {text} is not valid text; rename it")
         scheme, is_address, rest = text.partition("://")
         if not is_address:
-            return cls(str(Path(text).expanduser().resolve()))
+            try:
+                return cls(str(Path(text).expanduser().resolve()))
+            except UnicodeEncodeError:
+                raise RaytrainError(
+                    f"this locale cannot spell the path {text!a}; set PYTHONUTF8=1"
+                ) from None
         # Such addresses can hold a key or a signature, so neither message repeats them.
         if not text.startswith(S3):
             raise RaytrainError(f"only local paths and s3:// addresses work, not {scheme}://")

@@ -1,8 +1,8 @@
 """From review text to numbers: tokens, the vocabulary, word polarity and aspects.
 
-`Corpus.of` tokenises a table of reviews, `learning` fits a `Lexicon` to the training reviews, and
-`Lexicon.encode` turns any reviews into the text columns of a shard. Nothing here imports Ray or
-torch.
+`Corpus.from_reviews` tokenises a table of reviews, `learning` fits a `Lexicon` to the training
+reviews, and `Lexicon.encode` turns any reviews into the text columns of a shard. Nothing here
+imports Ray or torch.
 """
 
 from raytrain.text.corpus import Corpus

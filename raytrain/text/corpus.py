@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raytrain.text.ragged import Array, from_lists, offsets_of, row_sums, take_rows
+from raytrain.text.ragged import Array, from_lists, offsets_from_sizes, row_sums, take_rows
 from raytrain.text.tokens import Tokens, tokenize
 
 
@@ -29,7 +29,7 @@ class Corpus:
         return len(self.tokens)
 
     @classmethod
-    def of(cls, reviews: pa.Table) -> "Corpus":
+    def from_reviews(cls, reviews: pa.Table) -> "Corpus":
         """Build from the columns `text` and `aspects`, either of which may be absent."""
         if "text" in reviews.column_names:
             texts = reviews["text"]
@@ -39,11 +39,11 @@ class Corpus:
         return cls(tokenize(texts), given, given_sentiments)
 
     @classmethod
-    def joined(cls, parts: Sequence["Corpus"]) -> "Corpus":
+    def concat(cls, parts: Sequence["Corpus"]) -> "Corpus":
         """Concatenate the parts' reviews, keeping only the terms that they use."""
         return cls(
-            tokens=Tokens.joined([part.tokens for part in parts]),
-            given=Tokens.joined([part.given for part in parts]),
+            tokens=Tokens.concat([part.tokens for part in parts]),
+            given=Tokens.concat([part.given for part in parts]),
             given_sentiments=np.concatenate([part.given_sentiments for part in parts]),
         )
 
@@ -94,7 +94,7 @@ def _read_given_mentions(reviews: pa.Table) -> tuple[Tokens, Array]:
     names = pc.utf8_lower(pc.utf8_trim_whitespace(names))
     has_letter_or_digit = pc.match_substring_regex(names, r"[\pL\pN]").fill_null(False)
     kept = has_letter_or_digit.to_numpy(zero_copy_only=False)
-    kept_offsets = offsets_of(row_sums(kept, offsets))
+    kept_offsets = offsets_from_sizes(row_sums(kept, offsets))
 
     sentiments = pc.struct_field(mentions, "sentiment").cast(pa.float32())
     kept_sentiments = sentiments.to_numpy(zero_copy_only=False)[kept]

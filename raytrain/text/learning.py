@@ -1,4 +1,4 @@
-"""Learning a Lexicon: `study` each domain's training reviews, then `assemble` the findings."""
+"""Learning a Lexicon: `fit_domain` for the training reviews of each, then `build_lexicon`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ AspectSource = Literal["auto", "mined", "off"] | Aspects
 
 
 @dataclass(frozen=True)
-class Findings:
+class DomainLexicon:
     """What was learnt from one domain's reviews.
 
     Attributes:
@@ -38,7 +38,7 @@ class Findings:
     contexts: pl.DataFrame
 
 
-def study(corpus: Corpus, ratings: Array, source: AspectSource, count: int) -> Findings:
+def fit_domain(corpus: Corpus, ratings: Array, source: AspectSource, count: int) -> DomainLexicon:
     """Learn one domain's word polarity and aspects from its reviews.
 
     `ratings` has the shape (reviews,). At most `count` aspects are kept, unless `source` is a list.
@@ -56,7 +56,7 @@ def study(corpus: Corpus, ratings: Array, source: AspectSource, count: int) -> F
 
     find_mentions = find_given if use_given else find_phrases
     mentions = find_mentions(tokens, list(aspects.values()))
-    return Findings(
+    return DomainLexicon(
         polarity=learn_polarity(corpus.tokens, ratings),
         aspects=aspects,
         given=use_given,
@@ -64,10 +64,10 @@ def study(corpus: Corpus, ratings: Array, source: AspectSource, count: int) -> F
     )
 
 
-def assemble(
-    vocabulary: pl.DataFrame, domains: Sequence[Findings], embedding_model: str | None = None
+def build_lexicon(
+    vocabulary: pl.DataFrame, domains: Sequence[DomainLexicon], embedding_model: str | None = None
 ) -> Lexicon:
-    """Combine a vocabulary and each domain's findings, the target's first, into a Lexicon.
+    """Combine a vocabulary and what each domain gave, the target's first, into a Lexicon.
 
     The aspects' numbers of `reviews` are left at 0: they are known once every review is encoded.
     """
@@ -79,7 +79,7 @@ def assemble(
     )
 
 
-def _aspect_similarity(domains: Sequence[Findings], embedding_model: str | None) -> Array:
+def _aspect_similarity(domains: Sequence[DomainLexicon], embedding_model: str | None) -> Array:
     """Return the similarity of all domains' aspects, shape (aspects, aspects)."""
     names = [name for findings in domains for name in findings.aspects]
     if embedding_model and names:
@@ -89,7 +89,7 @@ def _aspect_similarity(domains: Sequence[Findings], embedding_model: str | None)
     return similarity_by_context(names_by_domain, contexts_by_domain)
 
 
-def _aspect_table(domains: Sequence[Findings], similarity: Array) -> pa.Table:
+def _aspect_table(domains: Sequence[DomainLexicon], similarity: Array) -> pa.Table:
     names = [name for findings in domains for name in findings.aspects]
     terms = [terms for findings in domains for terms in findings.aspects.values()]
     sizes = [len(findings.aspects) for findings in domains]
@@ -106,7 +106,7 @@ def _aspect_table(domains: Sequence[Findings], similarity: Array) -> pa.Table:
     )
 
 
-def _polarity_table(domains: Sequence[Findings]) -> pa.Table:
+def _polarity_table(domains: Sequence[DomainLexicon]) -> pa.Table:
     tables = []
     for domain, findings in enumerate(domains):
         domain_column = pa.array(np.full(len(findings.polarity), domain, np.int8))

@@ -8,7 +8,9 @@ import pyarrow.compute as pc
 
 from raytrain.config import suggestion
 from raytrain.errors import RaytrainError
-from raytrain.io.paths import PathLike, StoragePath
+from raytrain.io.layout import LEXICON, LEXICON_TABLES
+from raytrain.io.manifest import StoredFolder, kind_of
+from raytrain.io.paths import PathLike, StoragePath, storage_errors
 from raytrain.text.corpus import Corpus
 from raytrain.text.mentions import (
     Mentions,
@@ -23,7 +25,6 @@ from raytrain.text.sentiment import mention_sentiments, review_sentiments
 from raytrain.text.vocabulary import bag_of_words, index_type
 
 DOMAINS = ("target", "auxiliary")
-_TABLES = ("vocabulary", "polarity", "aspects")
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,21 @@ class Lexicon:
     def load(cls, place: PathLike) -> "Lexicon":
         """Read the `lexicon` folder of a DATA or a RUN."""
         folder = StoragePath.of(place)
-        tables = {name: (folder / f"{name}.parquet").read_parquet() for name in _TABLES}
-        return cls(**tables)
+        with storage_errors(f"read {folder}"):
+            if folder.name == LEXICON and (kind := kind_of(folder.parent)):
+                return cls.from_stored(StoredFolder.open(folder.parent, kind))
+            return cls(*((folder / name).read_parquet() for name in LEXICON_TABLES))
+
+    @classmethod
+    def from_stored(cls, folder: StoredFolder) -> "Lexicon":
+        """Read the lexicon of an opened DATA or RUN, checked against its manifest."""
+        return cls(*(folder.read_parquet(f"{LEXICON}/{name}") for name in LEXICON_TABLES))
 
     def save(self, place: StoragePath) -> None:
         """Write each of the three tables to a Parquet file in the folder `place`."""
-        for name in _TABLES:
-            (place / f"{name}.parquet").write_parquet(getattr(self, name))
+        tables = (self.vocabulary, self.polarity, self.aspects)
+        for name, table in zip(LEXICON_TABLES, tables, strict=True):
+            (place / name).write_parquet(table)
 
     def encode_reviews(self, reviews: pa.Table, domain: int | str = 0) -> pa.Table:
         """Tokenise and `encode` a table that has the columns `text`, `aspects`, both or neither.
@@ -61,7 +70,7 @@ class Lexicon:
             hint = suggestion(str(domain), list(DOMAINS))
             raise RaytrainError(f"there is no domain {domain!r}{hint}")
         domain_index = DOMAINS.index(domain) if isinstance(domain, str) else int(domain)
-        corpus = Corpus.of(pa.table(reviews))
+        corpus = Corpus.from_reviews(pa.table(reviews))
         # New reviews may be plain text even though the training reviews came with mentions.
         has_given_mentions = len(corpus.given.ids) > 0
         return self.encode(corpus, domain_index, search_text=not has_given_mentions)

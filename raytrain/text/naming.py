@@ -42,7 +42,7 @@ def most_mentioned(given: Tokens, count: int) -> Aspects:
     return {name: [name] for name in given.terms.take(kept).to_pylist()}
 
 
-def parse_list(lines: Sequence[str]) -> Aspects:
+def parse_aspect_list(lines: Sequence[str]) -> Aspects:
     """Parse a user's list of aspects, with lines such as `battery` or `service: staff, front desk`.
 
     Blank lines and those that start with # are skipped. An aspect's name is also its first term.

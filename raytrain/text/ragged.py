@@ -15,7 +15,7 @@ Array = NDArray[Any]
 _FIXED_POINT = 2.0**24  # `row_means` adds whole multiples of one over this.
 
 
-def offsets_of(sizes: Array) -> Array:
+def offsets_from_sizes(sizes: Array) -> Array:
     """Return the offsets, shape (rows + 1,), of rows with these sizes, shape (rows,)."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
@@ -73,4 +73,4 @@ def to_lists(values: Array, offsets: Array) -> pa.Array:
 def from_lists(lists: pa.Array) -> tuple[pa.Array, Array]:
     """Return the values and the offsets of an Arrow list array. A null is an empty row."""
     sizes = lists.value_lengths().fill_null(0).to_numpy()
-    return lists.flatten(), offsets_of(sizes)
+    return lists.flatten(), offsets_from_sizes(sizes)

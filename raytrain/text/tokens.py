@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raytrain.text.ragged import Array, from_lists, offsets_of, row_sums, take_rows
+from raytrain.text.ragged import Array, from_lists, offsets_from_sizes, row_sums, take_rows
 
 # All punctuation becomes one of two marks, which have the lowest ids: `ids > STOP` finds the words.
 MARKS = [",", "."]
@@ -81,13 +81,13 @@ class Tokens:
         return cls(terms, _look_up(terms, strings), offsets)
 
     @classmethod
-    def joined(cls, parts: Sequence["Tokens"]) -> "Tokens":
+    def concat(cls, parts: Sequence["Tokens"]) -> "Tokens":
         """Concatenate the parts' reviews, under a new dictionary of the terms that they use."""
         used_terms = [part.terms.filter(part.term_counts() > 0) for part in parts]
         terms = _build_dictionary(used_terms)
         ids = np.concatenate([_look_up(terms, part.terms).take(part.ids) for part in parts])
         sizes = np.concatenate([np.diff(part.offsets) for part in parts])
-        return cls(terms, ids, offsets_of(sizes))
+        return cls(terms, ids, offsets_from_sizes(sizes))
 
     def to_lists(self) -> pa.Array:
         """Return an Arrow list of ids for each review."""

@@ -69,7 +69,7 @@ def count_words(tokens: Tokens) -> pl.DataFrame:
     return counts.filter(pl.col("reviews") > 0)
 
 
-def most_used(counts: pl.DataFrame, size: int) -> pl.DataFrame:
+def top_words(counts: pl.DataFrame, size: int) -> pl.DataFrame:
     """Add up rows of `count_words` by word, and return the `size` words with the most reviews.
 
     Ties are broken alphabetically, so the order of the rows doesn't matter.

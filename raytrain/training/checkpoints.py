@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from raytrain.io.manifest import fingerprint
 from raytrain.io.paths import StoragePath, checksum
 from raytrain.io.weights import read_weights
+from raytrain.training.integrity import read_checked_json, write_checked_json
 from raytrain.training.trainer import TrainerState
 from raytrain.training.worker import Worker
 
@@ -51,7 +51,7 @@ class Checkpointer:
         self._schedule(time.monotonic() - started)
 
     def _complete(self, checkpoint: StoragePath, index: dict[str, object]) -> None:
-        (checkpoint / _INDEX).write_json({"content": index, "fingerprint": fingerprint(index)})
+        write_checked_json(checkpoint / _INDEX, index)
         older = [old for old in self.folder.children() if old.name < checkpoint.name]
         backup = [old for old in older if (old / _INDEX).exists()][-1:]
         for old in set(older) - set(backup):
@@ -91,12 +91,9 @@ class Checkpointer:
             return content
 
         try:
-            stored = (checkpoint / _INDEX).read_json()
-            index = stored["content"]
-            if fingerprint(index) != stored["fingerprint"]:
-                return None
+            index = read_checked_json(checkpoint / _INDEX)
             weights = read_weights(read_file, self.worker.buckets)
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except (FileNotFoundError, ValueError):
             return None
         return TrainerState(
             index["history"], index["best_epoch"], weights.subset("best"), weights.subset("latest")

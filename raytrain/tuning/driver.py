@@ -218,5 +218,6 @@ def run_trials(
         tune.Tuner(placed, tune_config=tune_config, run_config=run_config).fit()
     if recorder.storage_error:
         raise StorageError(
-            f"the sweep has stopped, and the same command resumes it: {recorder.storage_error}"
+            "the sweep has stopped; once this is mended, the same command resumes it: "
+            f"{recorder.storage_error}"
         )

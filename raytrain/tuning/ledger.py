@@ -4,15 +4,16 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
 import pyarrow as pa
 
+from raytrain.io import progress
 from raytrain.io.paths import StoragePath
 from raytrain.models.tasks import Task
+from raytrain.training.integrity import read_checked_json, write_checked_json
 
 Status = Literal["finished", "stopped", "diverged", "crashed"]
 
@@ -50,13 +51,16 @@ class Ledger(dict[str, TrialRecord]):
         self.folder = folder
         self.task = task
         for file in folder.children():
-            with suppress(ValueError):  # Cut off as it was written: the trial runs again.
-                record = TrialRecord(**file.read_json())
+            try:
+                record = TrialRecord(**read_checked_json(file))
+            except ValueError:
+                progress.say(f"Passing over the record {file.name}, which is incomplete or damaged")
+            else:
                 self[record.trial] = record
 
     def add(self, record: TrialRecord) -> None:
         """Store a record."""
-        (self.folder / f"{record.trial}.json").write_json(asdict(record))
+        write_checked_json(self.folder / f"{record.trial}.json", asdict(record))
         self[record.trial] = record
 
     def metric(self, records: Sequence[TrialRecord]) -> float:

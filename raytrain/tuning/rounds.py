@@ -9,8 +9,8 @@ from typing import Any
 from raytrain.errors import RaytrainError
 from raytrain.io import layout, progress
 from raytrain.io.atomic import Draft
-from raytrain.io.manifest import kind_of
 from raytrain.io.tensorboard import write_curves
+from raytrain.training.integrity import is_reusable
 from raytrain.tuning.driver import run_trials
 from raytrain.tuning.ledger import Ledger, TrialRecord, Winner
 from raytrain.tuning.points import TrialConfig, count_trials, remaining_trials, trial_config
@@ -130,7 +130,7 @@ class Rounds:
         """Train those runs that no trial has saved yet, and copy all into the result by name."""
         folder_of = self.context.run_folder
         configs = {config["trial"]: config for config in runs.values()}
-        missing = [config for trial, config in configs.items() if not kind_of(folder_of(trial))]
+        missing = [each for trial, each in configs.items() if not is_reusable(folder_of(trial))]
         if missing:
             progress.say(f"Training {len(missing)} winner(s) to the end")
         records: list[TrialRecord] = []

@@ -108,7 +108,8 @@ def tune(
             for_trials = spec.model_copy(update={"loggers": {}})  # Their keys stay in this process.
             context = SweepContext(for_trials, variants, placement, draft.work, shipped)
             rounds = Rounds(context, draft, placement.jobs_at_once(nodes))
-            ledger = rounds.search([*callbacks, *connect_loggers(spec, sweep.name)])
+            with connect_loggers(spec, sweep.name) as loggers:
+                ledger = rounds.search([*callbacks, *loggers])
             winners = rounds.refit_best(ledger)
         statuses = _write_results(draft.result, spec, source, ledger, winners)
     return Tuned(str(sweep), spec.task.name, statuses, winners)

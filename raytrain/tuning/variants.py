@@ -7,8 +7,9 @@ from raytrain.data.prepare import prepare
 from raytrain.data.prepare.config import PrepareConfig, is_given_split
 from raytrain.errors import RaytrainError
 from raytrain.io import progress
-from raytrain.io.manifest import fingerprint, kind_of
+from raytrain.io.manifest import fingerprint
 from raytrain.io.paths import StoragePath
+from raytrain.training.integrity import is_reusable
 from raytrain.tuning.spec import Spec
 
 Changes = dict[str, Any]  # To the arguments of `prepare`.
@@ -47,7 +48,8 @@ def make_variant(
     if config | changes == config:
         return data
     out = folder / fingerprint(changes)
-    if kind_of(out) is None:
+    if not is_reusable(out):
+        out.remove()
         progress.say(f"Preparing {variant_name(changes)}")
         prepare(**config | changes, out=out, address=address)
     variant = PreparedData.open(out)

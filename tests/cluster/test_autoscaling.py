@@ -1,4 +1,4 @@
-"""A cluster shaped like cluster.yaml's: a head with no CPUs, and workers that Ray's autoscaler starts on demand."""
+"""A cluster like cluster.yaml's: a head with no CPUs, and workers that start on demand."""
 
 import json
 import secrets
@@ -11,7 +11,7 @@ import pytest
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
 from raytrain import synthetic
-from raytrain.io.folders import kind_of
+from raytrain.io.manifest import kind_of
 from tests import breaking
 from tests.cluster.hosts import finish
 
@@ -48,8 +48,10 @@ CONFIG = {
 }
 START = f"""
 export RAY_FAKE_CLUSTER=1 RAY_enable_autoscaler_v2=1 AUTOSCALER_UPDATE_INTERVAL_S=1
-export RAY_CLOUD_INSTANCE_ID={FAKE_HEAD_NODE_ID} RAY_OVERRIDE_NODE_ID_FOR_TESTING={FAKE_HEAD_NODE_ID}
-{sys.prefix}/bin/ray start --head --num-cpus=0 --include-dashboard=false --autoscaling-config="$RAY_TMPDIR/config.yaml"
+export RAY_CLOUD_INSTANCE_ID={FAKE_HEAD_NODE_ID}
+export RAY_OVERRIDE_NODE_ID_FOR_TESTING={FAKE_HEAD_NODE_ID}
+{sys.prefix}/bin/ray start --head --num-cpus=0 --include-dashboard=false \\
+  --autoscaling-config="$RAY_TMPDIR/config.yaml"
 touch "$RAY_TMPDIR/started"
 sleep infinity
 """
@@ -57,7 +59,7 @@ sleep infinity
 
 @pytest.fixture(scope="module")
 def run():
-    """Runs raytrain beside the head, in a process namespace that takes the whole cluster with it when it ends."""
+    """Runs raytrain beside the head, in a process namespace whose end is the cluster's too."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.yaml").write_text(json.dumps(CONFIG))
         environment = ["env", f"RAY_TMPDIR={folder}", f"RAY_AUTH_TOKEN={secrets.token_hex()}"]
@@ -66,20 +68,13 @@ def run():
             try:
                 breaking.wait_until(Path(folder, "started").exists, head)
                 (inside,) = psutil.Process(head.pid).children()
-                enter = [
-                    *environment,
-                    "nsenter",
-                    f"--target={inside.pid}",
-                    "--pid",
-                    "--mount",
-                    "--wd",
-                ]
-                yield lambda *arguments, status=0: finish(
-                    breaking.start(
-                        *enter, *breaking.RAYTRAIN, *map(str, arguments), "--address=auto"
-                    ),
-                    status,
-                )
+                enter = ["nsenter", f"--target={inside.pid}", "--pid", "--mount", "--wd"]
+
+                def run_inside(*arguments, status=0):
+                    line = [*breaking.RAYTRAIN, *map(str, arguments), "--address=auto"]
+                    return finish(breaking.start(*environment, *enter, *line), status)
+
+                yield run_inside
                 inside.kill()
                 head.wait()
             finally:
@@ -87,13 +82,8 @@ def run():
 
 
 def test_a_local_path_is_refused_before_any_worker_is_up(run, tmp_path):
-    output = run(
-        "prepare",
-        synthetic.write(tmp_path / "films.jsonl", 1_000),
-        "--out",
-        tmp_path / "data",
-        status=2,
-    )
+    dump = synthetic.write(tmp_path / "films.jsonl", 1_000)
+    output = run("prepare", dump, "--out", tmp_path / "data", status=2)
     assert "will not be visible on the nodes that the cluster starts" in output
     assert [path.name for path in tmp_path.iterdir()] == ["films.jsonl"]
 

@@ -1,4 +1,4 @@
-"""The life of a cluster that `ray up` makes from clusters/on-premises.yaml. The tests run in order."""
+"""The life of a cluster that `ray up` makes from clusters/on-premises.yaml, test after test."""
 
 import gzip
 import json
@@ -13,7 +13,7 @@ import yaml
 
 import raytrain
 from raytrain import synthetic
-from raytrain.data.dataset import Data
+from raytrain.data.dataset import PreparedData
 from raytrain.io.paths import StoragePath
 from tests import breaking
 from tests.breaking import MODELS, assert_same_model, resuming, train_arguments, wait_until
@@ -39,9 +39,7 @@ def site(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in S3_VARIABLES.items():
             patch.setenv(name, value)
-        patch.setenv(
-            "RAY_TMPDIR", str(folder)
-        )  # Where `ray up` remembers which hosts it has started.
+        patch.setenv("RAY_TMPDIR", str(folder))  # There `ray up` notes the hosts it has started.
         patch.chdir(ROOT)
         hosts.make_network()
         storage = hosts.Storage(tmp_path_factory.mktemp("s3"))
@@ -123,7 +121,7 @@ def test_the_dashboard_is_not_on_the_network(site):
 
 def test_prepare_gives_what_one_machine_gives(data, dumps, tmp_path):
     raytrain.prepare(dumps[0], tmp_path / "data", auxiliary=dumps[1], **breaking.PREPARATION)
-    assert Data.open(data).identity == Data.open(tmp_path / "data").identity
+    assert PreparedData.open(data).identity == PreparedData.open(tmp_path / "data").identity
     assert not StoragePath(f"{data}.partial").files()
 
 
@@ -193,7 +191,10 @@ def test_a_submitted_job_sweeps_and_recommends(site, data):
     sweep, lists = BUCKET / "sweep", BUCKET / "lists.parquet"
     spec = {"models": MODELS, "settings": {"epochs": 3}, "seeds": [0, 1]}
     (BUCKET / "sweep.yaml").write_json(spec)
-    commands = f"raytrain tune {BUCKET}/sweep.yaml {data} --out {sweep} && raytrain recommend {sweep}/best --all --out {lists}"
+    commands = (
+        f"raytrain tune {BUCKET}/sweep.yaml {data} --out {sweep} && "
+        f"raytrain recommend {sweep}/best --all --out {lists}"
+    )
     environment = f"--runtime-env-json={json.dumps({'env_vars': S3_VARIABLES})}"
     site.head.run("ray", "job", "submit", environment, "--", "bash", "-c", commands, variables={})
     assert (sweep / "trials.parquet").read_parquet()["status"].to_pylist() == ["finished"] * 4

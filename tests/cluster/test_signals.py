@@ -13,10 +13,8 @@ from tests import breaking, watched
 def commands(tmp_path_factory):
     """Each with the process that shows it to be at work."""
     folder = tmp_path_factory.mktemp("signals")
-    data, dump = (
-        breaking.prepare_data(folder / "data"),
-        synthetic.write(folder / "films.jsonl", 200_000),
-    )
+    data = breaking.prepare_data(folder / "data")
+    dump = synthetic.write(folder / "films.jsonl", 200_000)
     endless = {"epochs": 100_000, "patience": None}
     (folder / "sweep.yaml").write_text(json.dumps({"models": breaking.MODELS, "settings": endless}))
     train = ["train", "rb-jtf", data, "--workers=2", "--set=epochs=100000", "--set=patience=none"]

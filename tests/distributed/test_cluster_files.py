@@ -5,7 +5,6 @@ No instance is ever connected to.
 
 import re
 import tomllib
-from pathlib import Path
 from types import SimpleNamespace
 
 import boto3
@@ -19,10 +18,12 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from typer.main import get_command
 
 from clusters import aws_setup
-from raytrain.cli import app
+from raytrain.cli.main import app
 from raytrain.tuning.spec import read_spec
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
+
 BUCKET = "reviews"
 SSH_FROM = "203.0.113.7/32"
 
@@ -64,12 +65,12 @@ def test_the_kuberay_job_runs_a_real_command_behind_a_token():
     assert spec["rayClusterSpec"]["rayVersion"] == ray.__version__
 
 
-@pytest.fixture(scope="module")
-def aws(tmp_path_factory):
+@pytest.fixture
+def aws(tmp_path):
     """An account after `make aws`, in which Ray has launched one node of each type."""
     region = read("cluster.yaml")["provider"]["region"]
     with pytest.MonkeyPatch.context() as patch, mock_aws():
-        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))  # Ray puts a new SSH key there.
+        patch.setenv("HOME", str(tmp_path))  # Ray puts a new SSH key there.
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.delenv("AWS_ENDPOINT_URL", raising=False)
         session = boto3.Session(region_name=region)

@@ -1,13 +1,27 @@
-"""The Ray that a command starts for itself. tests/cluster/test_signals.py interrupts the other commands too."""
+"""The Ray that a command starts for itself. tests/cluster interrupts the other commands too."""
 
+import json
+import os
 import signal
+import subprocess
+import sys
 from ipaddress import ip_address
 
 import pytest
 
 from tests import breaking, watched
 
-pytestmark = pytest.mark.skipif(not watched.possible(), reason="cannot make namespaces")
+pytestmark = pytest.mark.slow
+needs_namespaces = pytest.mark.skipif(not watched.possible(), reason="cannot make namespaces")
+
+CALL_AND_COMPARE = """
+import json, os, sys
+before = dict(os.environ)
+import raytrain
+data, out = sys.argv[1:]
+{call}
+print(json.dumps(sorted({{name for name, _ in before.items() ^ os.environ.items()}})))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -16,31 +30,25 @@ def data(tmp_path_factory):
 
 
 def train(data, out, *more):
-    return [
-        *breaking.RAYTRAIN,
-        *breaking.train_arguments("aae-rs", data, out, "--workers=2", *more),
-    ]
+    arguments = breaking.train_arguments("aae-rs", data, out, "--workers=2", *more)
+    return [*breaking.RAYTRAIN, *arguments]
 
 
+@needs_namespaces
 def test_it_contacts_nothing_listens_on_loopback_and_leaves_nothing(data, tmp_path):
     seen = watched.watch(train(data, tmp_path / "run"))
     assert seen.status == 0, seen.errors
     assert (seen.unroutable, seen.queries) == (0, [])
-    assert [
-        each
-        for each in seen.listeners
-        if not ip_address(each[1].removeprefix("::ffff:")).is_loopback
-    ] == []
-    assert (
-        len({port for owner, _, port in seen.listeners if owner.startswith("ray::RayTrainWorker")})
-        >= 2
-    )
+    for owner, address, _ in seen.listeners:
+        assert ip_address(address.removeprefix("::ffff:")).is_loopback, owner
+    ports = {port for owner, _, port in seen.listeners if owner.startswith("ray::RayTrainWorker")}
+    assert len(ports) >= 2
     assert (seen.left, seen.home) == ([], [])
-    assert all(line.startswith(("Training ", "Epoch ")) for line in seen.errors.splitlines()), (
-        seen.errors
-    )
+    for line in seen.errors.splitlines():
+        assert line.startswith(("Training ", "Epoch ")), seen.errors
 
 
+@needs_namespaces
 def test_ctrl_c_leaves_nothing(data, tmp_path):
     command = train(data, tmp_path / "run", "--set=epochs=100000")
     seen = watched.watch(command, send=signal.SIGINT, when="ray::RayTrainWorker")
@@ -49,10 +57,33 @@ def test_ctrl_c_leaves_nothing(data, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@needs_namespaces
 def test_the_watch_notices_what_it_looks_for():
-    script = "import socket, time\nkept = socket.create_server(('', 0))\ntime.sleep(2)\n"
-    seen = watched.watch(
-        [breaking.RAYTRAIN[0], "-c", script + "socket.getaddrinfo('nowhere.invalid', 1)"]
+    script = (
+        "import socket, time\n"
+        "kept = socket.create_server(('', 0))\n"
+        "time.sleep(2)\n"
+        "socket.getaddrinfo('nowhere.invalid', 1)\n"
     )
+    seen = watched.watch([sys.executable, "-c", script])
     assert [address for _, address, _ in seen.listeners] == ["0.0.0.0"]
     assert any("nowhere" in query for query in seen.queries)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "raytrain.train('aae-rs', data, out, settings={'epochs': 1})",
+        "raytrain.train('aae-rs', data, out, settings={'epochs': 1}, workers=2)",
+        "raytrain.tune({'models': ['bias'], 'search': 'optuna', 'trials': 1, "
+        "'space': {'epochs': [1, 2]}}, data, out)",
+    ],
+    ids=["train", "train on workers", "tune"],
+)
+def test_a_call_leaves_the_environment_as_it_was(call, data, tmp_path):
+    # Without what this process's imports have set, which would hide the same change there.
+    kept = ("PATH", "HOME", "TMPDIR", "LANG", "LD_LIBRARY_PATH")
+    environment = {name: os.environ[name] for name in kept if name in os.environ}
+    line = [sys.executable, "-c", CALL_AND_COMPARE.format(call=call), data, tmp_path / "out"]
+    printed = subprocess.check_output(line, env=environment)
+    assert json.loads(printed) == ["THP_MEM_ALLOC_ENABLE"]

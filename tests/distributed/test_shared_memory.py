@@ -6,16 +6,17 @@ import torch
 from raytrain.distributed import shared_memory
 
 
-def on_neighbours(size, folder, work):
-    place = Future()
+def on_workers(size, mount, work):
+    """Run `work` on threads that share a group, and return their futures by rank."""
+    folder = Future()
 
     def broadcast(given):
         if given:
-            place.set_result(given)
-        return place.result()
+            folder.set_result(given)
+        return folder.result()
 
     def worker(rank):
-        with shared_memory.gathered(rank, size, folder, broadcast) as group:
+        with shared_memory.shared_memory_group(rank, size, mount, broadcast) as group:
             return work(group)
 
     with ThreadPoolExecutor(size) as pool:
@@ -24,28 +25,29 @@ def on_neighbours(size, folder, work):
 
 @pytest.mark.parametrize("size", [2, 3, 5])
 def test_every_worker_gets_the_sum_of_any_tensor(size, tmp_path, monkeypatch):
-    monkeypatch.setattr(shared_memory, "_BOARD_BYTES", 1000)
+    monkeypatch.setattr(shared_memory, "_BUFFER_BYTES", 1000)
     torch.manual_seed(0)
     stacks = [
-        torch.randint(50, (size, *shape)).to(kind)
+        torch.randint(50, (size, *shape)).to(dtype)
         for shape in ((), (0,), (1,), (7, 301), (3,))
-        for kind in (torch.float32, torch.float64, torch.int64, torch.uint8)
+        for dtype in (torch.float32, torch.float64, torch.int64, torch.uint8)
     ]
-    results = on_neighbours(
-        size, tmp_path, lambda group: [group.sum(each[group.rank].clone().t()) for each in stacks]
-    )
-    for result in results:
-        torch.testing.assert_close(
-            result.result(), [each.sum(0, dtype=each.dtype).t() for each in stacks]
-        )
+
+    def work(group):
+        return [group.all_reduce(stack[group.rank].clone().t()) for stack in stacks]
+
+    expected = [stack.sum(0, dtype=stack.dtype).t() for stack in stacks]
+    for future in on_workers(size, tmp_path, work):
+        torch.testing.assert_close(future.result(), expected)
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("leaver", [0, 2])
 def test_nobody_waits_for_a_worker_that_has_ended(leaver, tmp_path):
-    results = on_neighbours(
-        3, tmp_path, lambda group: group.rank == leaver or group.sum(torch.ones(3))
-    )
-    assert [isinstance(result.exception(), ConnectionError) for result in results] == [
-        r != leaver for r in range(3)
-    ]
+    def work(group):
+        if group.rank != leaver:
+            group.all_reduce(torch.ones(3))
+
+    futures = on_workers(3, tmp_path, work)
+    were_told = [isinstance(future.exception(), ConnectionError) for future in futures]
+    assert were_told == [rank != leaver for rank in range(3)]

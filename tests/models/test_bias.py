@@ -1,13 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import raytrain
-from raytrain.models.base import Weights
+from raytrain.models.building import training_state
 from tests.support import SHARED, model_of, needs_shared
 
-NOISE, USER_DEVIATION, ITEM_DEVIATION = 0.8, 0.4, 0.25
+NOISE = 0.8
+USER_DEVIATION = 0.4
+ITEM_DEVIATION = 0.25
 
 
 def planted(rng, user_biases, prefix, each):
@@ -40,7 +41,7 @@ def ten_valid_rows(tmp_path_factory):
 )
 def test_penalties_are_the_ratios_of_the_planted_variances(ten_valid_rows, settings, expected):
     model = model_of("bias", ten_valid_rows, **settings)
-    model.epoch(1)
+    model.train_epoch(1)
     assert model.export()["penalties"].tolist() == pytest.approx(expected, rel=0.15)
 
 
@@ -62,31 +63,23 @@ def test_users_new_to_the_target_get_the_part_of_their_bias_that_carries_over(tm
     model = raytrain.load(raytrain.train("bias", data, tmp_path / "run"))
     cold = (model.weights["counts/target_reviews"][:-1] == 0).numpy()
     users = model.users.to_pandas().astype(int)[cold]
-    biases = model.own_weights["user_bias"][:-1][cold]
+    biases = model.scorer.weights["user_bias"][:-1][cold]
     slope, _ = np.polyfit(biases, in_target[users], 1)
     assert slope == pytest.approx(1, abs=0.15)
 
 
 def test_the_state_is_one_number_for_each_user_and_item(both):
     model = model_of("bias", both)
-    model.epoch(1)
-    assert model.state()["user_bias"].shape == (model.shard.n_users,)
-    assert model.state()["item_bias"].shape == (model.shard.catalogue.n_items,)
-
-
-def test_a_checkpoint_with_columns_of_biases_resumes(films):
-    model = model_of("bias", films)
-    columns = torch.tensor([1.0, 3.0])
-    users = {"user_bias": columns.expand(model.shard.n_users, 2)}
-    shared = {
-        "item_bias": columns.expand(model.shard.catalogue.n_items, 2),
-        "choice": torch.tensor([0.5, 0.5]),
+    model.train_epoch(1)
+    train = model.data.train
+    sizes = {name: tensor.numel() for name, tensor in training_state(model).items()}
+    assert sizes == {
+        "model/user_bias.weight": train.n_users,
+        "model/item_bias.weight": train.n_items,
     }
-    model.restore(Weights(users, shared))
-    assert (model.export()["user_bias"] == 2).all()
-    assert (model.export()["item_bias"] == 2).all()
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("seed", [0, 8, 11])
 def test_tuned_biases_are_as_good_as_plain_penalties(seed, tmp_path):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import raytrain
-from raytrain.models.common import profiles
 from raytrain.distributed.group import ProcessGroup
+from raytrain.models.common import profiles
 from raytrain.models.common.leaveout import fit_biases
 from raytrain.models.rb_jtf.calibration import fit_calibration
 from tests.support import model_of, shard_of
@@ -15,57 +15,50 @@ from tests.support import model_of, shard_of
 
 def ridge(shard, ratings, user_penalty, item_penalty, without=None):
     """Both sides' biases from one dense system."""
-    design = torch.cat(
-        [torch.eye(shard.n_users)[shard.user], torch.eye(shard.catalogue.n_items)[shard.item]], 1
-    ).double()
+    users = torch.eye(shard.n_users)[shard.user]
+    items = torch.eye(shard.n_items)[shard.item]
+    design = torch.cat([users, items], 1).double()
     if without is not None:
         design[without] = 0
-    penalties = torch.tensor(
-        [float(user_penalty)] * shard.n_users + [float(item_penalty)] * shard.catalogue.n_items
-    )
-    solution = torch.linalg.solve(
-        design.T @ design + penalties.diag(), design.T @ ratings.double()
-    ).float()
+    penalties = [float(user_penalty)] * shard.n_users + [float(item_penalty)] * shard.n_items
+    system = design.T @ design + torch.tensor(penalties).diag()
+    solution = torch.linalg.solve(system, design.T @ ratings.double()).float()
     return solution[: shard.n_users], solution[shard.n_users :]
 
 
 def test_left_out_biases_are_those_of_a_fit_without_the_review(films):
     shard = shard_of(films)
     biases = fit_biases(shard, ProcessGroup())
-    ratings, penalties = (
-        biases.standardised(shard),
-        (biases.noise / biases.user_prior, biases.noise / biases.item_prior),
-    )
+    ratings = biases.standardised(shard)
+    penalties = (biases.noise / biases.user_prior, biases.noise / biases.item_prior)
     for row in range(0, len(shard), 400):
         users, items = ridge(shard, ratings, *penalties, without=row)
         expected = float(users[shard.user[row]] + items[shard.item[row]])
-        assert float(
-            biases.user_without.mean[row] + biases.item_without.mean[row]
-        ) == pytest.approx(expected, abs=0.015)
+        found = float(biases.user_without.mean[row] + biases.item_without.mean[row])
+        assert found == pytest.approx(expected, abs=0.015)
 
 
 def test_the_bias_model_is_ridge_regression(films):
     model = model_of("bias", films, user_penalty=3, item_penalty=7)
-    for number in range(60):
-        model.epoch(number)
-    shard, weights = model.shard, model.export()
+    for epoch in range(1, 61):
+        model.train_epoch(epoch)
+    shard = model.data.train
+    weights = model.export()
     users, items = ridge(shard, shard.rating - shard.rating.mean(), 3, 7)
     assert torch.allclose(weights["user_bias"], users, atol=1e-3)
     assert torch.allclose(weights["item_bias"], items, atol=1e-3)
 
 
 def test_a_review_s_own_rating_is_not_in_its_profiles(films):
-    def without_first(shard):
-        summary = profiles.Profiles.of(shard, ProcessGroup())
-        sides = (summary.users, shard.user[:1]), (summary.items, shard.item[:1])
-        return torch.cat([side.describe(side.sums[row] - side.terms[:1]) for side, row in sides], 1)
-
     shard = shard_of(films)
-    low, high = (
-        without_first(replace(shard, rating=shard.rating.index_fill(0, torch.tensor(0), r)))
-        for r in (1, 5)
-    )
-    assert (low - high).abs().max() < 0.01
+
+    def profiles_without_first(rating):
+        changed = replace(shard, rating=shard.rating.index_fill(0, torch.tensor(0), rating))
+        fitted = profiles.fit_profiles(changed, ProcessGroup())
+        sides = [(fitted.users, shard.user[:1]), (fitted.items, shard.item[:1])]
+        return torch.cat([side.features(side.sums[row] - side.terms[:1]) for side, row in sides], 1)
+
+    assert 0 < (profiles_without_first(1) - profiles_without_first(5)).abs().max() < 0.01
 
 
 def planted(rng, biases, prefix, each):
@@ -80,17 +73,16 @@ def test_variances_and_the_transfer_between_domains_are_recovered(tmp_path):
     auxiliary = rng.normal(0, 0.6, 3000)
     target = planted(rng, 0.5 * auxiliary + rng.normal(0, 0.52, 3000), "t", 6)
     alone = fit_biases(shard_of(raytrain.prepare(target, tmp_path / "one")), ProcessGroup())
-    deviations = [
-        float(v.sqrt() * alone.spread) for v in (alone.noise, alone.user_prior, alone.item_prior)
-    ]
+    variances = (alone.noise, alone.user_prior, alone.item_prior)
+    deviations = [float(variance.sqrt() * alone.std) for variance in variances]
     assert deviations == pytest.approx([0.7, 0.6, 0.5], rel=0.1)
     books = planted(rng, auxiliary, "a", 12)
     both = shard_of(raytrain.prepare(target, tmp_path / "two", auxiliary=books))
-    assert fit_calibration(both, ProcessGroup())["transfer"].tolist() == pytest.approx(
-        (0, 0.55, 0), abs=0.1
-    )
+    transfer = fit_calibration(both, ProcessGroup())["transfer"]
+    assert transfer.tolist() == pytest.approx((0, 0.55, 0), abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["aae-rs", "stack"])
 def test_copies_of_a_review_teach_no_shortcut(name, tmp_path):
     """Ratings are noise here, so anything learnt from a review's copies can only hurt."""
@@ -103,9 +95,8 @@ def test_copies_of_a_review_teach_no_shortcut(name, tmp_path):
         }
     )
     rows["text"] = [f"this is review number {n} of many" for n in rows.index]
-    copies = pd.concat(
-        rows.assign(item=rows["product"] * 10 + variant) for variant in range(4)
-    ).drop(columns="product")
+    variants = [rows.assign(item=rows["product"] * 10 + variant) for variant in range(4)]
+    copies = pd.concat(variants).drop(columns="product")
     run = raytrain.train(name, raytrain.prepare(copies, tmp_path / "data"), tmp_path / "run")
     found = raytrain.evaluate(run, ranking_users=0)
     assert found.rmse < 1.02 * found.overall.baselines["mean"].rmse.value

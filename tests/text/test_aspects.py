@@ -12,10 +12,10 @@ from raytrain import synthetic
 from raytrain.errors import COMMAND_LINE, RaytrainError
 from raytrain.io.paths import StoragePath
 from raytrain.text import Corpus, Lexicon, tokenize
-from raytrain.text.learning import assemble, study
+from raytrain.text.learning import build_lexicon, fit_domain
 from raytrain.text.mining import mine_aspects
-from raytrain.text.naming import parse_list, stems
-from raytrain.text.vocabulary import count_words, most_used
+from raytrain.text.naming import parse_aspect_list, stems
+from raytrain.text.vocabulary import count_words, top_words
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/data")
@@ -24,11 +24,11 @@ needs_data = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared/dat
 def learn(*domains, source="auto", count=40, model=None):
     """Return the Lexicon of one table of reviews for each domain."""
     findings = [
-        study(Corpus.of(reviews), reviews["rating"].to_numpy(), source, count)
+        fit_domain(Corpus.from_reviews(reviews), reviews["rating"].to_numpy(), source, count)
         for reviews in domains
     ]
-    vocabulary = most_used(count_words(Corpus.of(domains[0]).tokens), 500)
-    return assemble(vocabulary, findings, model)
+    vocabulary = top_words(count_words(Corpus.from_reviews(domains[0]).tokens), 500)
+    return build_lexicon(vocabulary, findings, model)
 
 
 def mentions(lexicon, reviews):
@@ -68,7 +68,7 @@ def test_a_mention_has_its_own_clauses_sign(planted, text, signs):
 def test_polarity_comes_from_the_stars_in_any_language():
     texts = ["der Klang ist herrlich", "der Klang ist furchtbar"] * 30
     reviews = pa.table({"text": texts, "rating": [5.0, 1.0] * 30})
-    lexicon = learn(reviews, source=parse_list(["Klang"]))
+    lexicon = learn(reviews, source=parse_aspect_list(["Klang"]))
     assert mentions(lexicon, {"text": ["Klang herrlich"]})["Klang"][1] > 0.5
     assert mentions(lexicon, {"text": ["Klang furchtbar"]})["Klang"][1] < -0.5
 
@@ -106,7 +106,9 @@ def test_a_list_matches_variants_and_prefers_the_longest_term():
         "Batteries: fine. Battery life is good, the battery. "
         "Life goes on at the front desks with the staff"
     )
-    listed = parse_list(["# parts", "battery", "", "Battery-Life", "service: staff, front desk"])
+    listed = parse_aspect_list(
+        ["# parts", "battery", "", "Battery-Life", "service: staff, front desk"]
+    )
     lexicon = learn(pa.table({"text": [text], "rating": [3.0]}), source=listed)
     counts = {name: count for name, (count, _) in mentions(lexicon, {"text": [text]}).items()}
     assert counts == {"battery": 2, "Battery-Life": 1, "service": 2}
@@ -117,16 +119,16 @@ def test_a_list_matches_variants_and_prefers_the_longest_term():
 )
 def test_unusable_lists(lines, message):
     with pytest.raises(RaytrainError, match=message):
-        parse_list(lines)
+        parse_aspect_list(lines)
 
 
 def test_the_advice_on_an_empty_list_suits_python_and_the_command_line(monkeypatch):
     monkeypatch.delenv(COMMAND_LINE, raising=False)
     with pytest.raises(RaytrainError, match="aspects='off'"):
-        parse_list([])
+        parse_aspect_list([])
     monkeypatch.setenv(COMMAND_LINE, "1")
     with pytest.raises(RaytrainError, match="--aspects off"):
-        parse_list([])
+        parse_aspect_list([])
 
 
 def test_given_mentions_are_averaged_and_the_commonest_kept():
@@ -169,7 +171,7 @@ def test_aspects_in_like_contexts_are_similar_across_domains():
 
 def test_similarity_from_an_embedding_model(monkeypatch):
     reviews = pa.table({"text": ["x"], "rating": [1.0]})
-    listed = parse_list(["east", "northeast", "west"])
+    listed = parse_aspect_list(["east", "northeast", "west"])
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     with pytest.raises(RaytrainError, match="pip install sentence-transformers"):
         learn(reviews, source=listed, model="compass")

@@ -65,7 +65,7 @@ def test_agrees_with_a_regular_expression(texts):
 def test_a_review_s_tokens_do_not_depend_on_the_other_reviews(texts):
     whole = tokenize_texts(texts)
     parts = [tokenize_texts(texts[:1]), tokenize_texts(texts[1:])]
-    assert spelt(Tokens.joined(parts)) == spelt(whole)
+    assert spelt(Tokens.concat(parts)) == spelt(whole)
     backwards = np.arange(len(texts))[::-1]
     assert spelt(whole.take(backwards)) == spelt(whole)[::-1]
 
@@ -88,7 +88,7 @@ def test_bags_of_words_count_as_a_counter_does(n_columns):
 
 def test_a_corpus_survives_serialisation():
     mentions = [[{"aspect": " Fit", "sentiment": 3.0}, {"aspect": None, "sentiment": 1.0}], None]
-    original = Corpus.of(pa.table({"text": [None, "a b"], "aspects": mentions}))
+    original = Corpus.from_reviews(pa.table({"text": [None, "a b"], "aspects": mentions}))
     corpus = Corpus.from_table(original.to_table())
     assert spelt(corpus.tokens) == [[], ["a", "b", "."]]
     assert spelt(corpus.given) == [["fit"], []]

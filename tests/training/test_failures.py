@@ -1,4 +1,4 @@
-"""Killed processes, full disks, damage and rivals, on one machine. tests/cluster has what takes several."""
+"""Killed processes, full disks and damage, on one machine. tests/cluster has what takes several."""
 
 import shutil
 from pathlib import Path
@@ -6,11 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from raytrain.distributed import cluster
-from raytrain.io import locks
+import raytrain
 from raytrain.errors import RaytrainError
-from raytrain.io.folders import atomic_output, kind_of, read_manifest, write_manifest
-from raytrain.io.paths import StoragePath
 from tests import breaking
 from tests.breaking import (
     RAYTRAIN,
@@ -22,13 +19,7 @@ from tests.breaking import (
     train_arguments,
 )
 
-
-@pytest.fixture(scope="module", autouse=True)
-def in_this_process():
-    """Even when an earlier test has left the session's Ray running."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cluster, "named", lambda address: False)
-        yield
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +39,7 @@ def undisturbed(model, data):
 
 @pytest.fixture(scope="module")
 def remains(model, data):
-    """What a command leaves when it is killed in the middle of a checkpoint. Until then, it keeps others out."""
+    """What a command leaves when it is killed inside a checkpoint. Until then it holds the lock."""
     run = data.parent / f"killed-{model}"
     with breaking.start(*RAYTRAIN, *train_arguments(model, data, run)) as command:
         try:
@@ -68,7 +59,7 @@ def killed(remains, tmp_path):
 
 def test_a_killed_command_resumes(model, data, killed, undisturbed, capsys):
     with pytest.raises(RaytrainError, match="is not finished"):
-        read_manifest(StoragePath.of(killed), "run")
+        raytrain.load(killed)
     expected = resuming(killed)
     train(model, data, killed)
     assert expected in capsys.readouterr().err
@@ -76,7 +67,8 @@ def test_a_killed_command_resumes(model, data, killed, undisturbed, capsys):
 
 
 def test_two_workers_resume_one_workers_run_and_outlive_a_kill(model, data, killed, undisturbed):
-    first, expected = complete(killed)[-1], [resuming(killed)]
+    first = complete(killed)[-1]
+    expected = [resuming(killed)]
     with breaking.start(*RAYTRAIN, *train_arguments(model, data, killed, "--workers=2")) as command:
         try:
             if model == "aae-rs":  # A restart is slow, and tests/cluster has one for each model.
@@ -97,10 +89,7 @@ def test_two_workers_resume_one_workers_run_and_outlive_a_kill(model, data, kill
 
 
 DAMAGES = {
-    "flipped bit": (
-        "bucket-00003.safetensors",
-        lambda content: content[:-1] + bytes([content[-1] ^ 1]),
-    ),
+    "flipped bit": ("bucket-00003.safetensors", breaking.flip_last_bit),
     "emptied": ("shared.safetensors", lambda content: b""),
     "altered index": (
         "index.json",
@@ -113,7 +102,8 @@ DAMAGES = {
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     model, data, killed, undisturbed, damage, capsys
 ):
-    newest, expected = complete(killed)[-1], resuming(killed, back=2)
+    newest = complete(killed)[-1]
+    expected = resuming(killed, back=2)
     name, spoil = DAMAGES[damage]
     (newest / name).write_bytes(spoil((newest / name).read_bytes()))
     train(model, data, killed)
@@ -124,7 +114,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(
 
 
 def test_other_settings_or_other_data_are_not_resumed(model, data, killed, tmp_path, capsys):
-    kept, other = checkpoints(killed), breaking.prepare_data(tmp_path / "other", seed=1)
+    kept = checkpoints(killed)
+    other = breaking.prepare_data(tmp_path / "other", seed=1)
     for source, changes in [(data, {"settings": {"epochs": 21}}), (data, {"seed": 1}), (other, {})]:
         with pytest.raises(RaytrainError, match="other settings or other data"):
             train(model, source, killed, **changes)
@@ -143,9 +134,8 @@ def test_a_full_disk_spoils_no_checkpoint(model, data, remains, undisturbed, dis
     path, leave = disk
     shutil.copytree(remains, path / "run.partial")
     run = path / "run"
-    shutil.rmtree(
-        list(checkpoints(run))[-1].path
-    )  # The half-written one, whose space would come free.
+    half_written = list(checkpoints(run))[-1]
+    half_written.remove()  # Its space would come free.
     earlier = {file: file.read_bytes() for folder in complete(run) for file in folder.files()}
     leave(20_000)
     with pytest.raises(RaytrainError, match=r"cannot write .*epoch-.*No space left"):
@@ -162,104 +152,3 @@ def test_prepare_on_a_full_disk_leaves_nothing(disk):
     with pytest.raises(RaytrainError, match="No space left"):
         breaking.prepare_data(path / "data")
     assert not list(path.iterdir())
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    with breaking.moto_bucket("failures") as place:
-        yield place
-
-
-@pytest.fixture(params=["disk", "s3"])
-def out(request, tmp_path):
-    return (
-        request.getfixturevalue("bucket") / tmp_path.name
-        if request.param == "s3"
-        else StoragePath.of(tmp_path)
-    ) / "run"
-
-
-def fill(draft, content):
-    (draft.result / "weights" / "file").write_bytes(content)
-    write_manifest(draft.result, "run", {})
-
-
-def names(folder):
-    return sorted(str(file).removeprefix(f"{folder}/") for file in folder.files())
-
-
-def test_one_writer_at_a_time(out):
-    with atomic_output(out, "run", overwrite=False, job="a") as draft:
-        fill(draft, b"first")
-        with pytest.raises(RaytrainError, match="another raytrain command is writing"):
-            atomic_output(out, "run", overwrite=True, job="a").__enter__()
-    assert (out / "weights" / "file").read_bytes() == b"first"
-    assert names(out.parent) == ["run/manifest.json", "run/weights/file"]
-
-
-def test_orphaned_workers_cannot_reach_a_later_attempt(out):
-    with (
-        pytest.raises(KeyboardInterrupt),
-        atomic_output(out, "run", overwrite=False, job="a") as abandoned,
-    ):
-        raise KeyboardInterrupt
-    with atomic_output(out, "run", overwrite=True, job="b") as draft:
-        fill(draft, b"later")
-        fill(abandoned, b"orphan")
-        (abandoned.work / "checkpoint").write_bytes(b"orphan")
-        assert not draft.work.files()
-    assert (out / "weights" / "file").read_bytes() == b"later"
-
-
-def test_a_strangers_folder_is_left_alone(out):
-    notes = StoragePath(f"{out}.partial") / "work-notes"
-    notes.write_bytes(b"mine")
-    with pytest.raises(RaytrainError, match="in the way"):
-        atomic_output(out, "run", overwrite=True).__enter__()
-    assert notes.read_bytes() == b"mine"
-
-
-def test_a_stalled_writer_loses_its_lease_and_publishes_nothing(bucket, monkeypatch):
-    out = bucket / "stalled"
-    with monkeypatch.context() as patch:
-        patch.setattr(locks, "RENEWAL_SECONDS", 10_000)
-        stalled = atomic_output(out, "run", overwrite=True, job="a")
-        draft = stalled.__enter__()
-        (draft.work / "checkpoint").write_bytes(b"")
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 1)
-    with atomic_output(out, "run", overwrite=False, job="a") as successor:
-        assert names(successor.work) == ["checkpoint"]
-        fill(successor, b"successor")
-    fill(draft, b"stalled")
-    with pytest.raises(RaytrainError, match="has taken over"):
-        stalled.__exit__(None, None, None)
-    assert (out / "weights" / "file").read_bytes() == b"successor"
-
-
-def test_a_publication_that_was_cut_off_is_neither_read_nor_in_the_way(bucket, monkeypatch):
-    out = bucket / "cut" / "run"
-
-    def cut_off(source, target, last):
-        (target / "stray").write_bytes(b"")
-        raise OSError("the connection was lost")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(StoragePath, "copy_to", cut_off)
-        with (
-            pytest.raises(RaytrainError, match="connection was lost"),
-            atomic_output(out, "run", overwrite=False) as draft,
-        ):
-            fill(draft, b"cut off")
-    with pytest.raises(RaytrainError, match="is not finished"):
-        read_manifest(out, "run")
-    with pytest.raises(KeyboardInterrupt), atomic_output(out, "run", overwrite=False):
-        raise KeyboardInterrupt
-    with atomic_output(out, "run", overwrite=False) as draft:
-        fill(draft, b"whole")
-    assert kind_of(out) == "run"
-    assert names(out.parent) == ["run/manifest.json", "run/weights/file"]
-
-
-def test_a_missing_bucket_is_one_message(bucket):
-    with pytest.raises(RaytrainError, match="cannot make s3://absent/run"):
-        atomic_output(StoragePath.of("s3://absent/run"), "run", overwrite=False).__enter__()

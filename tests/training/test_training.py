@@ -1,4 +1,7 @@
+"""`raytrain.train` with one worker, in this process."""
+
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,33 +10,33 @@ import pytest
 
 import raytrain
 from raytrain import DivergedError, RaytrainError
-from raytrain.training.memory import Need
-from raytrain.distributed.resources import Node, Plan, plan
+from raytrain.distributed.resources import Node
+from raytrain.io.paths import StoragePath
+from raytrain.training.memory import MemoryEstimate
+from tests.breaking import unpack_format_1
 from tests.support import reviews, rows_of
 
 
 def test_training_stops_when_validation_stops_improving(films, tmp_path):
-    done = raytrain.train(
-        "mf", films, tmp_path / "run", settings={"bayesian": False, "penalty": 0.1, "patience": 3}
-    )
+    settings = {"bayesian": False, "penalty": 0.1, "patience": 3}
+    done = raytrain.train("mf", films, tmp_path / "run", settings=settings)
     errors = pd.read_parquet(tmp_path / "run" / "history.parquet").valid_rmse
     assert len(errors) == done.best_epoch + 3 < 40
-    assert errors.idxmin() + 1 == done.best_epoch and errors.min() == done.valid_rmse
+    assert errors.idxmin() + 1 == done.best_epoch
+    assert done.metrics == {"valid_rmse": errors.min()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["aae-rs", "rb-jtf", "bias"])
 def test_the_finished_model_uses_the_validation_rows(model, tmp_path):
-    rows = (
-        reviews("films").to_pandas().assign(part=lambda r: np.where(r.index % 10, "train", "valid"))
-    )
-    late = pd.DataFrame(
-        {"user": "late", "item": rows.item.unique()[:30], "rating": 1.0, "part": "valid"}
-    )
+    rows = reviews("films").to_pandas()
+    rows["part"] = np.where(rows.index % 10, "train", "valid")
+    items = rows.item.unique()
+    late = pd.DataFrame({"user": "late", "item": items[:30], "rating": 1.0, "part": "valid"})
     data = raytrain.prepare(pd.concat([rows, late]), tmp_path / "data", split="column:part")
-    pairs = pd.DataFrame({"user": ["late", "nobody"], "item": rows.item.unique()[40]})
-    known, unknown = raytrain.predict(
-        raytrain.train(model, data, tmp_path / "run"), pairs
-    ).prediction
+    run = raytrain.train(model, data, tmp_path / "run")
+    pairs = pd.DataFrame({"user": ["late", "nobody"], "item": items[40]})
+    known, unknown = raytrain.predict(run, pairs).prediction
     assert known < unknown - 1
 
 
@@ -85,18 +88,15 @@ def test_a_model_s_printed_defaults_are_a_config_file(films, tmp_path, command):
     run = raytrain.train(
         "rb-jtf", films, tmp_path / "run", config=tmp_path / "c.yaml", settings={"epochs": 1}
     )
-    assert raytrain.load(run).manifest["config"] == raytrain.defaults("rb-jtf", preset="paper") | {
-        "epochs": 1
-    }
+    expected = raytrain.defaults("rb-jtf", preset="paper") | {"epochs": 1}
+    assert raytrain.load(run).manifest["config"] == expected
     assert raytrain.load(run).config.solver == "cg"
 
 
 def test_a_folder_of_the_wrong_kind_is_named(films, trained, tmp_path):
-    with pytest.raises(RaytrainError, match="a path is needed here, not a DataFrame"):
+    with pytest.raises(RaytrainError, match="`data` must be a path, not DataFrame"):
         raytrain.train("mf", rows_of(films), tmp_path / "run")
-    with pytest.raises(
-        RaytrainError, match="made by `raytrain prepare`; this needs files of reviews"
-    ):
+    with pytest.raises(RaytrainError, match=r"`raytrain\.prepare`; this needs files of reviews"):
         raytrain.inspect(films)
     with pytest.raises(RaytrainError, match="is a folder, not a YAML file"):
         raytrain.tune(films, "best_mf", tmp_path / "sweep")
@@ -108,72 +108,51 @@ def test_nothing_is_overwritten_unless_asked(films, tmp_path):
     raytrain.train("bias", films, tmp_path / "run")
     with pytest.raises(RaytrainError, match="already exists"):
         raytrain.train("mf", films, tmp_path / "run")
-    with pytest.raises(RaytrainError, match="was not made by `raytrain train`"):
+    with pytest.raises(RaytrainError, match=r"was not made by `raytrain\.train`"):
         raytrain.train("mf", films, tmp_path, overwrite=True)
-    assert (
-        raytrain.load(raytrain.train("mf", films, tmp_path / "run", overwrite=True)).manifest[
-            "model"
-        ]
-        == "mf"
-    )
+    replaced = raytrain.train("mf", films, tmp_path / "run", overwrite=True)
+    assert raytrain.load(replaced).manifest["model"] == "mf"
 
 
+@pytest.mark.parametrize("release", ["this", "format 1"])
+def test_overwriting_removes_the_old_run_and_nothing_else(release, films, trained, tmp_path):
+    if release == "this":
+        run = Path(shutil.copytree(trained("bias", films), tmp_path / "run"))
+    else:
+        run = unpack_format_1(tmp_path) / "sweep" / "best"
+    raytrain.recommend(run, all=True, top=1, out=run / "lists.csv")
+    (run / "notes.txt").write_text("mine")
+    (run / "weights" / "older.safetensors").write_text("mine too")
+    foreign = ["lists.csv", "notes.txt", "weights/older.safetensors"]
+    before = [(run / name).read_bytes() for name in foreign]
+
+    one_bucket = raytrain.prepare(reviews("films", 500), tmp_path / "small", buckets=1)
+    raytrain.train("bias", one_bucket, run, overwrite=True)
+    assert [(run / name).read_bytes() for name in foreign] == before
+    own = raytrain.load(run).manifest["files"]
+    assert not set(own) & set(foreign)
+    assert set(StoragePath.of(run).file_names()) == {"manifest.json", *own, *foreign}
+
+
+@pytest.mark.slow
 def test_all_rows_learns_from_the_test_rows_and_has_no_test_error(tmp_path):
     rows = reviews("films", 2000).to_pandas().assign(part="train").query("rating > 1")
-    held = pd.DataFrame(
-        {"user": [*rows.user.unique()[:40], "fresh"], "item": "flop", "rating": 1.0, "part": "test"}
-    )
+    users = [*rows.user.unique()[:40], "fresh"]
+    held = pd.DataFrame({"user": users, "item": "flop", "rating": 1.0, "part": "test"})
     data = raytrain.prepare(pd.concat([rows, held]), tmp_path / "data", split="column:part")
-    usual, everything = (
-        raytrain.train("rb-jtf", data, tmp_path / str(flag), all_rows=flag)
-        for flag in (False, True)
-    )
-    without, with_them = (raytrain.load(run).predict(held) for run in (usual, everything))
-    assert not without.item_known.any() and without.prediction.mean() > 3
-    assert (
-        with_them.item_known.all()
-        and with_them.user_known.all()
-        and with_them.prediction.mean() < 1.7
-    )
+
+    usual = raytrain.train("rb-jtf", data, tmp_path / "usual")
+    without = raytrain.load(usual).predict(held)
+    assert not without.item_known.any()
+    assert without.prediction.mean() > 3
+
+    everything = raytrain.train("rb-jtf", data, tmp_path / "everything", all_rows=True)
+    with_them = raytrain.load(everything).predict(held)
+    assert with_them.item_known.all()
+    assert with_them.user_known.all()
+    assert with_them.prediction.mean() < 1.7
     with pytest.raises(RaytrainError, match="no test error"):
         raytrain.evaluate(everything)
-
-
-def test_workers_share_out_cores_and_take_gpus_when_there_are_any():
-    cpus, gpus = Node(cpus=8, gpus=0, memory=0, count=2), Node(cpus=48, gpus=4, memory=0)
-    assert plan([cpus], 3, None, None) == Plan(3, 4, 0)
-    assert plan([cpus, gpus], 4, None, None) == Plan(4, 4, 1)
-    assert plan([gpus], 1, 0.25, 1).copies([gpus]) == 16
-    for nodes, workers, asked, message in [
-        ([cpus], 1, 1, "there are 0"),
-        ([gpus], 5, None, "there are 4"),
-        ([cpus], 17, None, "room for 16"),
-    ]:
-        with pytest.raises(RaytrainError, match=message):
-            plan(nodes, workers, asked, None)
-
-
-@pytest.fixture(scope="module")
-def alone(both, trained):
-    return {model: trained(model, both) for model in ("aae-rs", "rb-jtf")}
-
-
-@pytest.mark.parametrize(
-    ("model", "workers"),
-    [("aae-rs", 1), ("aae-rs", 2), ("aae-rs", 3), ("rb-jtf", 2), ("rb-jtf", 3)],
-)
-def test_ray_train_s_workers_predict_the_same_and_drop_no_row(
-    model, workers, alone, both, ray_cluster, tmp_path, monkeypatch
-):
-    if workers == 3:  # These sum with gloo, as on several machines.
-        monkeypatch.setattr("raytrain.distributed.shared_memory.SHARED_MEMORY", tmp_path / "absent")
-    done = raytrain.train(model, both, tmp_path / "run", workers=workers)
-    pairs, fitted = rows_of(both, "test"), raytrain.load(done)
-    assert done.workers == workers
-    assert fitted.weights["counts/item_reviews"].sum() == (rows_of(both).split != "test").sum()
-    assert (
-        fitted.predict(pairs).prediction - raytrain.predict(alone[model], pairs).prediction
-    ).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -193,8 +172,9 @@ def test_a_run_that_cannot_fit_is_told_so_before_it_starts(counts, message, film
 
 
 def test_the_advised_number_of_workers_is_the_fewest_that_fit():
-    need, machine = Need(replicated=3e9, sharded=100e9), Node(cpus=8, gpus=0, memory=16e9, count=20)
-    assert need.workers(machine.memory) == 8
-    need.require(8, [machine])
+    estimate = MemoryEstimate(replicated=3e9, sharded=100e9)
+    machine = Node(cpus=8, gpus=0, memory=16e9, count=20)
+    assert estimate.fewest_workers(machine.memory) == 8
+    estimate.require(8, [machine])
     with pytest.raises(RaytrainError, match=r"It needs 8 worker\(s\) with 16.0 GB each"):
-        need.require(7, [machine])
+        estimate.require(7, [machine])

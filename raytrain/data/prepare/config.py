@@ -10,14 +10,14 @@ from raytrain.config import Settings
 from raytrain.errors import RaytrainError, argument
 from raytrain.io.paths import PathLike, StoragePath
 from raytrain.text.learning import AspectSource
-from raytrain.text.naming import parse_list
+from raytrain.text.naming import parse_aspect_list
 
 MOST_ASPECTS = 1000  # For each domain. Every aspect holds its similarity to every other.
 _ASPECT_KEYWORDS = ("auto", "mined", "off")
 DRAWN_SPLITS = ("random", "time", "cold")
 TRAIN_SHARE = 0.8
 
-AspectsLike = PathLike | Sequence[str] | Mapping[str, Sequence[str]] | bool | None
+AspectsLike = PathLike | Sequence[str] | Mapping[str, str | Sequence[str]] | bool | None
 
 
 class PrepareConfig(Settings):
@@ -43,13 +43,13 @@ class PrepareConfig(Settings):
 
     @model_validator(mode="after")
     def _check_aspect_list(self) -> Self:
-        if isinstance(self.aspects, list) and len(parse_list(self.aspects)) > MOST_ASPECTS:
+        if isinstance(self.aspects, list) and len(parse_aspect_list(self.aspects)) > MOST_ASPECTS:
             raise ValueError(f"the list has more than {MOST_ASPECTS} aspects")
         return self
 
     def aspect_source(self) -> AspectSource:
         """Return the keyword of `aspects`, or its list once parsed."""
-        return parse_list(self.aspects) if isinstance(self.aspects, list) else self.aspects
+        return parse_aspect_list(self.aspects) if isinstance(self.aspects, list) else self.aspects
 
 
 def is_given_split(split: str) -> bool:
@@ -85,7 +85,7 @@ def aspects_setting(aspects: AspectsLike) -> str | list[str]:
     return _read_aspect_lines(file) if file else str(aspects)
 
 
-def _aspect_line(name: str, terms: Sequence[str]) -> str:
+def _aspect_line(name: str, terms: str | Sequence[str]) -> str:
     listed = terms if isinstance(terms, str) else ", ".join(terms)
     return f"{name}: {listed}"
 

@@ -5,7 +5,7 @@ import polars as pl
 
 from raytrain.data.prepare.repeats import MergedRows
 from raytrain.data.prepare.work import AUXILIARY, TARGET
-from raytrain.errors import RaytrainError, argument
+from raytrain.errors import RaytrainError, argument, command
 from raytrain.ops import keys
 from raytrain.text import DOMAINS
 
@@ -36,10 +36,10 @@ def check_domains(merged: MergedRows) -> None:
             raise RaytrainError(
                 f"{problem}, but users of the {DOMAINS[domain]} domain are items of the other: "
                 "the user and item columns of one of them are swapped. Check both with "
-                f"`raytrain inspect`, and name the columns with {argument('columns')}"
+                f"{command('inspect')}, and name the columns with {argument('columns')}"
             )
     raise RaytrainError(
         f"{problem}: their ids look like {' and '.join(examples)}. The user and item columns may "
-        "be swapped (check with `raytrain inspect`), or the files are from different sites or "
+        f"be swapped (check with {command('inspect')}), or the files are from different sites or "
         "releases, which give users different ids"
     )

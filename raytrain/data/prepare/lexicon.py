@@ -46,7 +46,9 @@ def learn_lexicon(
     learn = partial(_learn_from_sample, store, config)
     of_domain = dict(key_runner.map("Finding aspects", learn, samples))
     store.discard("words", "sample", "sample-rows")
-    return build_lexicon(vocabulary, [of_domain[domain] for domain in domains], config.embedding_model)
+    return build_lexicon(
+        vocabulary, [of_domain[domain] for domain in domains], config.embedding_model
+    )
 
 
 def load_piece(store: StageStore, piece: int) -> tuple[Corpus, pl.DataFrame]:
@@ -94,4 +96,6 @@ def _learn_from_sample(
     # In a fixed order, sums of floats come out the same for any order of the input.
     order = np.argsort(rows["key"].to_numpy())
     ratings = rows["rating"].to_numpy()[order]
-    return domain, fit_domain(corpus.take(order), ratings, config.aspect_source(), config.max_aspects)
+    return domain, fit_domain(
+        corpus.take(order), ratings, config.aspect_source(), config.max_aspects
+    )

@@ -1,9 +1,9 @@
 """`prepare`: the stages in their order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import pyarrow.compute as pc
 
@@ -24,16 +24,16 @@ from raytrain.data.prepare.core import find_core
 from raytrain.data.prepare.digest import digest
 from raytrain.data.prepare.domains import check_domains
 from raytrain.data.prepare.inputs import DomainInput, InputRequest
+from raytrain.data.prepare.lexicon import learn_lexicon
 from raytrain.data.prepare.reading import InputRead, read_inputs
 from raytrain.data.prepare.repeats import MergedRows, merge_repeats
 from raytrain.data.prepare.shards import write_shards
 from raytrain.data.prepare.skipped import write_skipped
 from raytrain.data.prepare.split_checks import check_given_test
 from raytrain.data.prepare.splits import split_thresholds
-from raytrain.data.prepare.study import learn_lexicon
 from raytrain.data.prepare.summary import Summary
 from raytrain.data.prepare.work import AUXILIARY, SPLITS, TARGET, TEST, StageStore
-from raytrain.data.readers.options import Columns
+from raytrain.data.readers.options import Columns, Filter
 from raytrain.data.readers.scales import Scale, ScaleLike
 from raytrain.distributed import cluster
 from raytrain.distributed.nodes import require_shared
@@ -44,8 +44,6 @@ from raytrain.io.manifest import fingerprint, write_manifest
 from raytrain.io.paths import PathLike, StoragePath
 from raytrain.text import DOMAINS, Lexicon
 from raytrain.text.similarity import load_embedding_model
-
-Filter = str | Sequence[str] | Mapping[str, Any] | None
 
 
 @checks_types
@@ -71,7 +69,7 @@ def prepare(
     vocabulary: int = 10_000,
     aspects: AspectsLike = "auto",
     max_aspects: int = 40,
-    embedding_model: str | None = None,
+    embedding_model: str | os.PathLike[str] | None = None,
     buckets: int | None = None,
     address: str | None = None,
     overwrite: bool = False,
@@ -92,7 +90,7 @@ def prepare(
         "vocabulary": vocabulary,
         "aspects": aspects_setting(aspects),
         "max_aspects": max_aspects,
-        "embedding_model": embedding_model,
+        "embedding_model": embedding_model and os.fspath(embedding_model),
         "buckets": buckets,
     }
     config = PrepareConfig.checked(settings, "prepare")

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from raytrain.data import layout
 from raytrain.data.prepare.digest import digest
-from raytrain.data.prepare.study import load_piece
+from raytrain.data.prepare.lexicon import load_piece
 from raytrain.data.prepare.work import TARGET, TEST, VALID, StageStore
 from raytrain.distributed.runner import Runner
 from raytrain.io.manifest import Checksums

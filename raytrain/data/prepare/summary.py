@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from raytrain.data import layout
 from raytrain.data.prepare.config import split_column
 from raytrain.io.paths import StoragePath
 from raytrain.io.printing import printable
@@ -57,7 +58,7 @@ class Summary:
         if column := split_column(self.split):
             lines.append(f"The split is the input's own, by its column {column!r}")
         if any(counts["skipped"] for counts in self.counts.values()):
-            skipped = self.path / "skipped.parquet"
+            skipped = self.path / layout.SKIPPED
             lines.append(f"The skipped rows' places and reasons are in {skipped}")
         return "\n".join(map(printable, lines))
 

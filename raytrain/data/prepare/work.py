@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from raytrain.io.paths import StoragePath
-from raytrain.text.ragged import Array, offsets_of
+from raytrain.text.ragged import Array, offsets_from_sizes
 
 TRAIN, VALID, TEST = range(3)
 SPLITS = ("train", "valid", "test")
@@ -68,7 +68,7 @@ class StageStore:
             table = table.take(np.argsort(receivers, kind="stable"))
         columns = [column.combine_chunks() for column in table.columns]
         batch = pa.record_batch(columns, schema=table.schema)
-        offsets = offsets_of(np.bincount(receivers.astype(np.intp), minlength=count))
+        offsets = offsets_from_sizes(np.bincount(receivers.astype(np.intp), minlength=count))
         with (
             self._file(stage, sender).create() as file,
             pa.ipc.new_file(file, table.schema) as writer,

@@ -11,12 +11,13 @@ import polars as pl
 
 from raytrain.config import checks_types
 from raytrain.data.readers.judgements import InputChecks, Verdict
-from raytrain.data.readers.options import ReadOptions
+from raytrain.data.readers.options import Columns, Filter, ReadOptions
 from raytrain.data.readers.scales import ANY_SCALE, Histogram, Scale, ScaleLike, parse_scale
 from raytrain.data.readers.sources import Inputs, open_sources
 from raytrain.data.readers.tally import PieceTally, SkippedRows
 from raytrain.data.schema import PIECE_BYTES, Source
 from raytrain.errors import argument
+from raytrain.io.paths import PathLike
 from raytrain.io.printing import printable
 from raytrain.io.progress import bar
 
@@ -106,13 +107,28 @@ class Inspection:
 
 
 @checks_types
-def inspect(files: Inputs, *, scale: ScaleLike = None, **options: Any) -> Inspection:
+def inspect(
+    files: Inputs,
+    *,
+    scale: ScaleLike = None,
+    columns: Columns = None,
+    where: Filter = None,
+    business: PathLike | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+) -> Inspection:
     """Read and check `files` as `prepare` would, and describe them.
 
-    It takes `prepare`'s `scale`, `columns`, `where`, `business`, `time_format` and `encoding`.
-    It raises RaytrainError only if a file cannot be read.
+    The keywords are `prepare`'s. It raises RaytrainError only if a file cannot be read.
     """
     given_scale = parse_scale(scale)
+    options = {
+        "columns": columns,
+        "where": where,
+        "business": business,
+        "time_format": time_format,
+        "encoding": encoding,
+    }
     read_options = ReadOptions.checked(options, "inspect")
     sources = open_sources(files, read_options)
 

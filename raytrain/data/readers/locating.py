@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from pyarrow import fs
 
 from raytrain.data.readers.blobs import Blob
-from raytrain.errors import RaytrainError
+from raytrain.errors import RaytrainError, command
+from raytrain.io.layout import PARTIAL
 from raytrain.io.manifest import MADE_BY, kind_of
 from raytrain.io.paths import PathLike, StoragePath
 from raytrain.io.progress import say
@@ -54,7 +55,7 @@ def _group_at(place: StoragePath) -> FileGroup:
     kind = kind_of(place)
     if kind:
         raise RaytrainError(
-            f"{place} was made by `raytrain {MADE_BY[kind]}`; this needs files of reviews"
+            f"{place} was made by {command(MADE_BY[kind])}; this needs files of reviews"
         )
     files = _walk(place) if place.is_folder() else [_blob(place, place.info())]
     return _group(str(place), (member for file in files for member in _unpack(file)))
@@ -116,9 +117,15 @@ def _walk(folder: StoragePath) -> Iterator[Blob]:
         if info.type != fs.FileType.Directory:
             yield _blob(child, info)
         elif kind := kind_of(child):
-            say(f"Not read: {child} was made by `raytrain {MADE_BY[kind]}`")
+            say(f"Not read: {child} was made by {command(MADE_BY[kind])}")
+        elif _is_unfinished(child):
+            say(f"Not read: {child} is unfinished work")
         else:
             yield from _walk(child)
+
+
+def _is_unfinished(folder: StoragePath) -> bool:
+    return folder.name.endswith(PARTIAL)
 
 
 def _glob(pattern: StoragePath) -> list[StoragePath]:
@@ -138,7 +145,10 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _folders_under(folder: StoragePath) -> Iterator[StoragePath]:
+    """Yield `folder` and all that lie under it, without raytrain's own results."""
     yield folder
     for child in folder.children():
-        if child.is_folder() and not _HIDDEN.match(child.name):
+        if not child.is_folder() or _HIDDEN.match(child.name):
+            continue
+        if not kind_of(child) and not _is_unfinished(child):
             yield from _folders_under(child)

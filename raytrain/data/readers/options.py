@@ -15,6 +15,8 @@ from raytrain.io.paths import StoragePath
 ROLES = ("user", "item", "rating", "time", "text", "aspects", "split")
 # Which column has which role: {"rating": "Score"}, ["rating=Score"], or a column's number.
 Columns = Mapping[str, str | int] | Sequence[str] | str | None
+# Which rows to keep: {"city": "Tampa"}, {"city": ["Tampa", "Reno"]} or ["city!=Tampa"].
+Filter = str | Sequence[str] | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)

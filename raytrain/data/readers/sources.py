@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from raytrain.data.readers.blobs import Blob, Head
 from raytrain.data.readers.businesses import select_businesses
 from raytrain.data.readers.columns import REVIEWS, Roles
-from raytrain.data.readers.locating import FileGroup, locate
+from raytrain.data.readers.locating import FileGroup, expand_glob, locate
 from raytrain.data.readers.options import ReadOptions
 from raytrain.data.readers.planning import Request
 from raytrain.data.readers.table_sources import is_table, open_parquet, open_table
@@ -70,6 +70,14 @@ def open_sources(
                 f"an input of type {type(given).__name__} cannot be read; pass a path or a table"
             )
     return list(sources.values())
+
+
+def input_files(inputs: Inputs) -> list[StoragePath]:
+    """Return the files that the paths, folders and globs among `inputs` stand for."""
+    listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+    paths = [given for given in listed if isinstance(given, str | os.PathLike | StoragePath)]
+    matches = [match for path in paths for match in expand_glob(path)]
+    return [file for match in matches for file in (match.files() if match.is_folder() else [match])]
 
 
 def _business_file(where: str) -> Blob:

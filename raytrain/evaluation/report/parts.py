@@ -16,7 +16,7 @@ _MOST_POINTS = 600
 
 
 @dataclass(frozen=True)
-class Table:
+class HtmlTable:
     """A table that the reader can sort."""
 
     caption: str
@@ -73,10 +73,10 @@ class Section:
 
     title: str
     text: str = ""
-    tables: list[Table] = field(default_factory=list)
+    tables: list[HtmlTable] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     listings: dict[str, str] = field(default_factory=dict)
-    appendix: list[Table] = field(default_factory=list)
+    appendix: list[HtmlTable] = field(default_factory=list)
 
 
 def number(value: Any) -> str:

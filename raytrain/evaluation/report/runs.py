@@ -11,7 +11,7 @@ import yaml
 
 from raytrain.evaluation import intervals
 from raytrain.evaluation.intervals import Floats
-from raytrain.evaluation.report.parts import Chart, Section, Series, Table
+from raytrain.evaluation.report.parts import Chart, HtmlTable, Section, Series
 from raytrain.evaluation.scores import HeldOutRows, Residuals, has_test_error
 from raytrain.inference.stored_run import StoredRun
 from raytrain.io import layout
@@ -67,7 +67,7 @@ def _comparison(runs: list[_ScoredRun]) -> Section:
     )
 
 
-def _comparison_table(errors: dict[str, Floats], runs: list[_ScoredRun]) -> Table:
+def _comparison_table(errors: dict[str, Floats], runs: list[_ScoredRun]) -> HtmlTable:
     author = runs[0].residuals.rows.author
     references = {"biases": runs[0].residuals.baselines["biases"]}
     header = ["Run", "Test RMSE", "MAE", "Against biases"]
@@ -86,10 +86,10 @@ def _comparison_table(errors: dict[str, Floats], runs: list[_ScoredRun]) -> Tabl
         rows.append(
             [name, intervals.rmse(own, author).text(), float(abs(own).mean()), *differences]
         )
-    return Table("Comparison", header, rows, note)
+    return HtmlTable("Comparison", header, rows, note)
 
 
-def _by_activity(errors: dict[str, Floats], rows: HeldOutRows) -> tuple[Chart, Table]:
+def _by_activity(errors: dict[str, Floats], rows: HeldOutRows) -> tuple[Chart, HtmlTable]:
     bands = {}
     for low, high in pairwise(_ACTIVITY_EDGES):
         members = (rows.activity >= low) & (rows.activity < high)
@@ -106,7 +106,7 @@ def _by_activity(errors: dict[str, Floats], rows: HeldOutRows) -> tuple[Chart, T
     lines.append(["test rows", *(int(members.sum()) for members in bands.values())])
     x_label = "the user's reviews in training"
     chart = Chart("Error by user activity", x_label, "test RMSE", series, list(bands))
-    return chart, Table(f"Test RMSE by {x_label}", ["Run", *bands], lines)
+    return chart, HtmlTable(f"Test RMSE by {x_label}", ["Run", *bands], lines)
 
 
 def _band_name(low: float, high: float) -> str:
@@ -129,7 +129,7 @@ def _details(name: str, run: StoredRun) -> Section:
     if isinstance(run.scorer, AspectScorer):
         aspects = run.aspects.select(["name", "domain", "reviews"]).to_pylist()
         rows = [[each["name"], DOMAINS[each["domain"]], each["reviews"]] for each in aspects]
-        appendix.append(Table("Aspects", ["Aspect", "Domain", "Training reviews"], rows))
+        appendix.append(HtmlTable("Aspects", ["Aspect", "Domain", "Training reviews"], rows))
     return Section(
         f"Run {name}",
         text,

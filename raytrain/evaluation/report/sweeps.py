@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from raytrain.evaluation.finalists import Finalist, finalists
-from raytrain.evaluation.report.parts import Chart, Section, Series, Table, number
+from raytrain.evaluation.report.parts import Chart, HtmlTable, Section, Series, number
 from raytrain.evaluation.report.runs import PAIRED
 from raytrain.io import layout
 from raytrain.io.manifest import StoredFolder
@@ -54,7 +54,7 @@ def section(sweep: StoredFolder) -> Section:
     return Section(f"Sweep {sweep.path.name}", text, tables, charts, listings)
 
 
-def _finalists_table(scored: list[Finalist], n_seeds: int) -> Table:
+def _finalists_table(scored: list[Finalist], n_seeds: int) -> HtmlTable:
     header = ["Model", "Data", "Test RMSE", "Against biases", f"Against {scored[0].label}"]
     rows = []
     for each in scored:
@@ -62,7 +62,7 @@ def _finalists_table(scored: list[Finalist], n_seeds: int) -> Table:
         figures = [each.rmse.text(), each.against_biases.judged(), against_first]
         rows.append([each.label, each.variant, *figures])
     note = f"Each model's best settings, pooled over {n_seeds} seed(s). {PAIRED}"
-    return Table("Finalists", header, rows, note)
+    return HtmlTable("Finalists", header, rows, note)
 
 
 def _finalists_chart(scored: list[Finalist]) -> Chart:
@@ -141,7 +141,7 @@ def _best_at_each(
     return best
 
 
-def _trials_table(task: Task, trials: list[Trial]) -> Table:
+def _trials_table(task: Task, trials: list[Trial]) -> HtmlTable:
     def cost(trial: Trial) -> float:
         metric = trial[task.valid_key]
         return task.as_cost(task.worst if metric is None else metric)
@@ -160,4 +160,4 @@ def _trials_table(task: Task, trials: list[Trial]) -> Table:
     note = "Click a heading to sort."
     if len(shown) < len(trials):
         note += f" These are the best {len(shown):,}; {layout.TRIALS} has all."
-    return Table("Trials", [*before, *keys, *after], rows, note)
+    return HtmlTable("Trials", [*before, *keys, *after], rows, note)

@@ -6,8 +6,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from raytrain.distributed import cluster
 from raytrain.data.prepare import Summary, prepare
+from raytrain.distributed import cluster
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Data:
 @pytest.fixture
 def prepared(tmp_path, monkeypatch):
     """`prepare` into a new folder. It stays in this process even if a test has started Ray."""
-    monkeypatch.setattr(cluster, "named", lambda address: False)
+    monkeypatch.setattr(cluster, "is_named", lambda address: False)
     numbers = itertools.count()
 
     def run(files, **settings):

@@ -5,11 +5,11 @@ import gzip
 import polars as pl
 import pytest
 
-from raytrain.data import readers
 from raytrain import synthetic
-from raytrain.errors import RaytrainError
-from raytrain.data.readers import ids, inspect
+from raytrain.data import readers
 from raytrain.data.prepare import prepare, reading
+from raytrain.data.readers import ids, inspect
+from raytrain.errors import RaytrainError
 
 ROWS = pl.DataFrame(synthetic.reviews(1200)).unique(["user", "item"], maintain_order=True)
 NUMBERED = ROWS.select(pl.col("user", "item").str.tail(-1).cast(pl.Int64).cast(pl.String), "rating")
@@ -113,8 +113,10 @@ def test_reading_stops_once_the_broken_rows_are_too_many(prepared, tmp_path, mon
     file.write_bytes(gzip.compress(b"user,item,rating\n" + b"u,i,3\n" * 50 + b"junk\n" * 400_000))
     monkeypatch.setattr(readers, "PIECE_BYTES", 10_000)
     tokenised = []
-    tokenise = reading.Corpus.of
-    monkeypatch.setattr(reading.Corpus, "of", lambda rows: tokenised.append(1) or tokenise(rows))
+    tokenise = reading.Corpus.from_reviews
+    monkeypatch.setattr(
+        reading.Corpus, "from_reviews", lambda rows: tokenised.append(1) or tokenise(rows)
+    )
     with pytest.raises(RaytrainError, match="rows are broken, too many to skip"):
         prepared(file)
     assert len(tokenised) < 20  # Of 200 pieces.

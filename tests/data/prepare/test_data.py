@@ -253,18 +253,24 @@ def test_every_row_is_accounted_for(prepared, films, tmp_path):
     ]
     assert skipped["place"].to_list() == [f"line {len(films) + 9}", f"review {len(films) + 8}"]
     assert data.reviews["rating"].min() == 1
-    assert re.search(r"merged as repeats +7\n", str(data.summary)) and "skipped.parquet" in str(
-        data.summary
-    )
+    assert re.search(r"merged as repeats +7\n", str(data.summary))
+    assert "skipped.parquet" in str(data.summary)
 
 
-def test_ray_makes_the_same_data(ray_cluster, prepared, films, books, tmp_path, monkeypatch):
+@pytest.fixture
+def own_ray():
+    with cluster.connect(cpus=4):
+        yield
+
+
+@pytest.mark.slow
+def test_ray_makes_the_same_data(own_ray, prepared, films, books, tmp_path, monkeypatch):
     """One input is cut by byte ranges and the other is a stream."""
     plain, packed = tmp_path / "films.jsonl", tmp_path / "books.jsonl.gz"
     films.write_ndjson(plain)
     packed.write_bytes(gzip.compress(books.write_ndjson().encode()))
     local = prepared(plain, auxiliary=packed, split="cold")
-    monkeypatch.setattr(cluster, "named", lambda address: True)
+    monkeypatch.setattr(cluster, "is_named", lambda address: True)
     monkeypatch.setattr(sizing, "RAY_FROM_ROWS", 0)
     monkeypatch.setattr(readers, "PIECE_BYTES", 150_000)
     on_ray = prepared(plain, auxiliary=packed, split="cold")

@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 from raytrain import synthetic
-from raytrain.errors import RaytrainError
 from raytrain.data.prepare import prepare
+from raytrain.errors import RaytrainError
 
 ROWS = pl.DataFrame(synthetic.reviews(200))
 

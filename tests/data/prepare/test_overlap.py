@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from raytrain.data import readers
 from raytrain import synthetic
+from raytrain.data import readers
 from raytrain.errors import RaytrainError
 
 WORLD = synthetic.World(users=200, items=100)

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from raytrain import synthetic
-from raytrain.errors import RaytrainError
 from raytrain.data.prepare import splits
+from raytrain.errors import RaytrainError
 
 
 def table(rows, columns="user item rating time text"):

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from raytrain import synthetic
-from raytrain.errors import RaytrainError
 from raytrain.data.prepare import prepare
+from raytrain.errors import RaytrainError
 
 ROWS = pl.DataFrame(synthetic.reviews(1200)).unique(["user", "item"], maintain_order=True)[:1000]
 BOOKS = pl.DataFrame(synthetic.reviews(1000, domain="books"))

@@ -5,7 +5,7 @@ from itertools import count
 import pyarrow as pa
 import pytest
 
-from raytrain.data.readers import PIECE_BYTES, SCHEMA, ReviewBatch, ReadOptions, open_sources
+from raytrain.data.readers import PIECE_BYTES, SCHEMA, ReadOptions, ReviewBatch, open_sources
 
 
 @pytest.fixture

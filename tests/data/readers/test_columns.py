@@ -3,8 +3,8 @@ import itertools
 import pandas as pd
 import pytest
 
-from raytrain.errors import COMMAND_LINE, RaytrainError
 from raytrain.data.readers import ReadOptions, open_sources, read_pairs
+from raytrain.errors import COMMAND_LINE, RaytrainError
 
 ROLES = ["user", "item", "rating", "time", "text", "split"]
 TEXTS = [f"It broke after {days} days of use" for days in range(12)]

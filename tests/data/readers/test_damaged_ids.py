@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import read_pairs, read_reviews
+from raytrain.errors import RaytrainError
 
 ROUNDED = "rounded"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import ReadOptions, open_sources
+from raytrain.errors import RaytrainError
 
 TWO = [("u1", "007", 4.5), ("NA", "1e5", 2.0)]
 

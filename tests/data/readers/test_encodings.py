@@ -6,8 +6,8 @@ import re
 import pandas as pd
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import read_pairs
+from raytrain.errors import RaytrainError
 
 CURLY = "I don\u2019t like it"
 NAMES_ENCODING = "not UTF-8 text.*encoding='cp1252'"

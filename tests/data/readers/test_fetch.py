@@ -5,9 +5,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.downloads import fetching
-from raytrain.data.readers import fetch
+from raytrain.data.downloads.fetching import fetch
+from raytrain.errors import RaytrainError
 
 NAME = "amazon2023/Video_Games"
 DUMP = gzip.compress(random.Random(0).randbytes(3000))

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import check_skipped, inspect, inspection, read_reviews
+from raytrain.errors import RaytrainError
 
 
 def table(sound, extra=""):

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import open_sources
 from raytrain.data.readers.lines import RECORD_LIMIT
+from raytrain.errors import RaytrainError
 
 
 def review(number=0, **fields):

@@ -12,8 +12,8 @@ import zipfile
 import pyarrow as pa
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import open_sources
+from raytrain.errors import RaytrainError
 
 CSV = b"user,item,rating\n" + b"".join(b"u%d,i,3\n" % number for number in range(500))
 EXPECTED = [(f"u{number}", "i", 3.0) for number in range(500)]
@@ -175,5 +175,7 @@ def test_where_looks_in_the_business_file(write, rows, as_lists):
 
 
 def test_reading_imports_neither_ray_nor_torch():
-    script = "import sys, raytrain.data.readers; sys.exit(bool({'ray', 'torch'} & sys.modules.keys()))"
+    script = (
+        "import sys, raytrain.data.readers; sys.exit(bool({'ray', 'torch'} & sys.modules.keys()))"
+    )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -5,8 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from raytrain.data.readers import read_pairs
+from raytrain.data.writers import check_output, write_table
 from raytrain.errors import RaytrainError
-from raytrain.data.readers import check_output, read_pairs, write_table
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,10 @@ import random
 import pyarrow as pa
 import pytest
 
-from raytrain.errors import RaytrainError
-from raytrain.data.readers import inspect, read_pairs, write_table
+from raytrain.data.readers import inspect, read_pairs
 from raytrain.data.readers.delimited import Delimited
+from raytrain.data.writers import write_table
+from raytrain.errors import RaytrainError
 
 AWKWARD = [
     *'"""\'\',,;|\t\n\n \\/{}[]:=-+@uxé很😀\x07\u2028',

@@ -3,8 +3,9 @@ import gzip
 import pyarrow as pa
 import pytest
 
+from raytrain.data.readers import open_sources, read_pairs
+from raytrain.data.writers import write_table
 from raytrain.errors import RaytrainError
-from raytrain.data.readers import open_sources, read_pairs, write_table
 from raytrain.io.paths import StoragePath
 from tests.breaking import moto_bucket
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import inspect, open_sources, read_pairs, read_reviews
+from raytrain.errors import RaytrainError
 
 DATA = Path(__file__).parents[4] / "shared" / "data"
 pytestmark = pytest.mark.skipif(not DATA.exists(), reason="needs ../shared/data")

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import inspect
+from raytrain.errors import RaytrainError
 
 STARS = {1: 600, 2: 500, 3: 900, 4: 2000, 5: 6000}
 TEN = dict(zip(range(1, 11), [15, 25, 55, 85, 500, 360, 760, 1030, 670, 780], strict=True))
@@ -134,5 +134,5 @@ def test_the_parts_of_one_input_are_no_doubt_even_if_sorted_or_tiny(scale, parts
 
 @pytest.mark.parametrize("scale", ["5", "5:1", "3:3", "a:b", "1:nan", "0:1e30", (1, 2, 3), 5])
 def test_impossible_scales(scale):
-    with pytest.raises(RaytrainError, match="scale="):
+    with pytest.raises(RaytrainError, match="`scale` must be" if scale == 5 else "scale="):
         inspect(rated(STARS), scale=scale)

@@ -1,7 +1,7 @@
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import check_skipped
+from raytrain.errors import RaytrainError
 
 
 def block(user="A1", name="Ann", time=1303862400, text="Good: very"):

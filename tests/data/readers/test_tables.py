@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from raytrain.errors import RaytrainError
 from raytrain.data.readers import open_sources, read_reviews, table_sources
+from raytrain.errors import RaytrainError
 
 FRAME = pd.DataFrame(
     {

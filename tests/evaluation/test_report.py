@@ -9,6 +9,8 @@ from selenium.webdriver.common.by import By
 import raytrain
 from tests.support import reviews
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<img src=x onerror=document.title=1>"
 
 
@@ -18,15 +20,16 @@ def browser():
         pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    quiet = [
+    flags = [
         "--headless",
         "--disable-background-networking",
         "--disable-component-update",
         "--no-first-run",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
     ]
-    for flag in [*quiet, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"] + [
-        "--no-sandbox"
-    ] * (os.geteuid() == 0):
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    for flag in flags:
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
         yield driver
@@ -57,17 +60,14 @@ def test_a_page_about_runs_says_what_evaluate_says_and_keeps_text_as_text(browse
         found = raytrain.evaluate(run, ranking_users=0).overall
         assert (rmse, against) == (found.rmse.text(), found.baselines["biases"].difference.judged())
     captions = [caption.text for caption in browser.find_elements(By.TAG_NAME, "figcaption")]
-    assert "Error by user activity" in captions and any(
-        text.startswith("Adversarial loss") for text in captions
-    )
+    assert "Error by user activity" in captions
+    assert any(text.startswith("Adversarial loss") for text in captions)
     assert browser.title == "raytrain report" and not browser.find_elements(By.TAG_NAME, "img")
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
     assert browser.get_log("browser") == []
 
 
-def test_a_page_about_a_sweep_plots_each_setting_and_sorts_its_trials(
-    browser, films, ray_cluster, tmp_path
-):
+def test_a_page_about_a_sweep_plots_each_setting_and_sorts_its_trials(browser, films, tmp_path):
     config = {
         "models": ["mf"],
         "search": "one-at-a-time",
@@ -75,10 +75,8 @@ def test_a_page_about_a_sweep_plots_each_setting_and_sorts_its_trials(
     }
     sweep = raytrain.tune(config, films, tmp_path / "sweep")
     browser.get(f"file://{raytrain.report(sweep, tmp_path / 'page.html')}")
-    assert [
-        len(figure.find_elements(By.TAG_NAME, "circle"))
-        for figure in browser.find_elements(By.TAG_NAME, "figure")
-    ] == [3, 2]
+    figures = browser.find_elements(By.TAG_NAME, "figure")
+    assert [len(figure.find_elements(By.TAG_NAME, "circle")) for figure in figures] == [3, 2]
     table = browser.find_element(By.TAG_NAME, "table")
     headings = table.find_elements(By.TAG_NAME, "button")
     rank = [heading.text for heading in headings].index("rank")

@@ -6,7 +6,7 @@ import torch
 
 import raytrain
 from raytrain.evaluation import intervals
-from raytrain.inference.ranking import Ranker
+from raytrain.inference.top_k import TopK
 from tests.support import SHARED, needs_shared, reviews, rows_of
 
 
@@ -15,10 +15,8 @@ def test_every_test_row_is_scored_known_or_not(tmp_path):
     data = raytrain.prepare(rows, tmp_path / "data", train_share=0.3)
     run = raytrain.train("mf", data, tmp_path / "run")
     test, fitted = rows_of(data.path, "test"), rows_of(data.path).query("split != 'test'")
-    errors, found = (
-        raytrain.predict(run, test).prediction - test.rating,
-        raytrain.evaluate(run).to_dict(),
-    )
+    errors = raytrain.predict(run, test).prediction - test.rating
+    found = raytrain.evaluate(run).to_dict()
     assert (found["n"], found["rmse"], found["mae"]) == pytest.approx(
         (len(test), np.sqrt((errors**2).mean()), errors.abs().mean())
     )
@@ -34,20 +32,17 @@ def test_every_test_row_is_scored_known_or_not(tmp_path):
 
 def test_cold_users_are_reported_apart_beside_both_kinds_of_biases(both, trained):
     cold = raytrain.evaluate(trained("rb-jtf", both)).to_dict()["groups"]["cold"]
-    errors = [cold["baselines"][name]["rmse"] for name in ("mean", "item_biases", "biases")] + [
-        cold["rmse"]
-    ]
+    errors = [cold["baselines"][name]["rmse"] for name in ("mean", "item_biases", "biases")]
+    errors.append(cold["rmse"])
     assert cold["n"] == len(rows_of(both, "test"))
     assert errors == sorted(errors, reverse=True)
 
 
 def test_ndcg_and_recall_are_those_of_the_recommended_lists(films, trained):
     run, liked = trained("mf", films), rows_of(films, "test").query("rating >= 4")
-    ranker = Ranker(raytrain.load(run), 10, testing=True)
-    lists, wanted = (
-        pa.concat_tables(ranker.tables(ranker.everyone())).to_pandas(),
-        liked.groupby("user").size(),
-    )
+    top_k = TopK(raytrain.load(run), 10, for_testing=True)
+    lists = pa.concat_tables(top_k.tables(top_k.all_users())).to_pandas()
+    wanted = liked.groupby("user").size()
     hits = (
         lists.merge(liked)
         .assign(gain=lambda hit: 1 / np.log2(hit["rank"] + 1))
@@ -86,10 +81,10 @@ def test_users_whom_the_run_does_not_know_get_the_list_for_a_new_user(tmp_path):
 
 
 def test_known_and_unknown_users_are_ranked_together(films, trained):
-    ranker = Ranker(raytrain.load(trained("mf", films)), 5, testing=True)
+    top_k = TopK(raytrain.load(trained("mf", films)), 5, for_testing=True)
 
     def lists(*users):
-        blocks = ranker.best(torch.tensor(users), ranker.catalogue)
+        blocks = top_k.best(torch.tensor(users), top_k.catalogue)
         return [row for _, items in blocks for row in items.tolist()]
 
     assert lists(-1, 3, -1, 7) == lists(-1) + lists(3) + lists(-1) + lists(7)
@@ -147,14 +142,13 @@ def test_intervals_cover_the_truth_although_a_user_s_errors_go_together():
     for _ in range(400):
         errors = rng.normal(0, 0.8, 200)[users] + rng.normal(0, 0.6, len(users))
         worse = errors + rng.normal(0, 0.3, 200)[users]
-        alone, paired = (
-            intervals.rmse(errors, users),
-            intervals.rmse_difference(errors, worse, users),
-        )
+        alone = intervals.rmse(errors, users)
+        paired = intervals.rmse_difference(errors, worse, users)
         covered.append([alone.low < 1 < alone.high, paired.low < 1 - np.sqrt(1.09) < paired.high])
     assert np.mean(covered, axis=0) == pytest.approx(0.95, abs=0.03)
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize(
     ("model", "files", "split", "of_cmfrec"),

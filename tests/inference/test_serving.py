@@ -2,11 +2,13 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import raytrain
 from raytrain import RaytrainError
-from raytrain.inference import commands, ranking
+from raytrain.distributed import cluster
+from raytrain.inference import top_k
 from tests.support import reviews, rows_of
 
 
@@ -27,7 +29,7 @@ def test_predictions_keep_the_order_and_the_repeats_of_the_pairs(run, films, end
     found = getattr(pd, f"read_{ending}")(tmp_path / f"out.{ending}")
     assert list(found) == ["user", "item", "prediction", "user_known", "item_known"]
     assert found[["user", "item"]].equals(pairs)
-    one_by_one = [raytrain.load(run).predict(pairs[k : k + 1]).prediction[0] for k in range(3)]
+    one_by_one = [raytrain.load(run).predict(pairs[k : k + 1]).prediction[k] for k in range(3)]
     assert found.prediction[:3].tolist() == pytest.approx(one_by_one, abs=1e-5)
 
 
@@ -52,6 +54,77 @@ def test_pairs_that_the_run_does_not_know_are_not_answered_with_a_constant(run, 
     with pytest.raises(RaytrainError, match="look swapped"):
         raytrain.predict(run, swapped, tmp_path / "out.csv")
     assert not list(tmp_path.iterdir())
+    with pytest.raises(RaytrainError, match="look swapped"):
+        raytrain.load(run).predict(swapped)
+    strangers = pd.DataFrame({"user": list("abcde"), "item": list("vwxyz")})
+    with pytest.raises(RaytrainError, match="one constant; is this the right run"):
+        raytrain.load(run).predict(strangers)
+
+
+@pytest.fixture(scope="module")
+def numbered(tmp_path_factory):
+    """A model whose ids are whole numbers, and its rows."""
+    folder = tmp_path_factory.mktemp("numbered")
+    rows = reviews("films", 900).to_pandas()
+    rows = pd.DataFrame({side: rows[side].str[1:].astype(int) for side in ("user", "item")}).assign(
+        rating=rows.rating
+    )
+    data = raytrain.prepare(rows, folder / "data", buckets=1)
+    return raytrain.load(raytrain.train("bias", data, folder / "run")), rows
+
+
+@pytest.mark.parametrize("dtype", ["int32", "Int64", "float64", "category", "str", "object"])
+@pytest.mark.parametrize(
+    "index",
+    [[9, 7, 5, 3, 1, 0], list("aabbcc"), pd.MultiIndex.from_product([["x", "y"], [3, 2, 1]])],
+    ids=["shuffled", "repeated", "nested"],
+)
+def test_predictions_have_the_index_and_the_ids_of_a_pandas_table(numbered, dtype, index):
+    model, rows = numbered
+    expected = model.predict(rows.head(6)).prediction.tolist()
+    pairs = rows.head(6).astype({"user": dtype, "item": dtype}).set_axis(index)
+    for found in (model.predict(pairs), raytrain.predict(model, pairs)):
+        pd.testing.assert_frame_equal(found[["user", "item"]], pairs[["user", "item"]])
+        assert pairs.assign(p=found.prediction).p.tolist() == expected
+
+
+def test_ids_keep_their_type_under_other_names_in_the_index_and_in_polars(numbered):
+    model, rows = numbered
+    pairs = rows.head(6)
+    expected = model.predict(pairs)
+    renamed = pairs.rename(columns={"user": "who", "item": "what"})
+    for found in (
+        model.predict(renamed, columns={"user": "who", "item": "what"}),
+        model.predict(pairs.set_index(["user", "item"])),
+        model.predict(pairs.set_axis([0, 1, 2], axis=1), columns={"user": 0, "item": 1}),
+        model.predict(pl.DataFrame(pairs)),
+    ):
+        pd.testing.assert_frame_equal(found.reset_index(drop=True), expected)
+
+
+def test_pairs_and_new_reviews_are_read_in_the_given_encoding(run, tmp_path):
+    path = tmp_path / "windows.csv"
+    path.write_text("user,item,rating\nZoë,F000000001,5\n", encoding="cp1252")
+    for attempt in (
+        partial(raytrain.predict, run, path),
+        partial(raytrain.predict, run, path, reviews=path),
+        partial(raytrain.recommend, run, reviews=path, top=1),
+        partial(raytrain.load(run).predict, path),
+    ):
+        with pytest.raises(RaytrainError, match="encoding="):
+            attempt()
+        assert attempt(encoding="cp1252").user.tolist() == ["Zoë"]
+
+
+def test_a_huge_rating_is_skipped_and_changes_no_prediction(numbered, tmp_path):
+    model, rows = numbered
+    huge = pd.DataFrame({"user": [1], "item": [999], "rating": [1e30]})
+    data = raytrain.prepare(pd.concat([rows, huge]), tmp_path / "data", buckets=1)
+    assert data.counts["target"]["off_scale"] == 1
+    run = raytrain.train("bias", data, tmp_path / "run")
+    pd.testing.assert_frame_equal(raytrain.predict(run, rows), model.predict(rows))
+    with pytest.raises(RaytrainError, match="scale"):
+        model.with_reviews(huge.assign(item=rows.item[0]))
 
 
 def test_recommendations_are_the_best_unreviewed_items_by_brute_force(run, films):
@@ -59,11 +132,8 @@ def test_recommendations_are_the_best_unreviewed_items_by_brute_force(run, films
     pairs = pd.merge(
         rows[["user"]].drop_duplicates().head(40), rows[["item"]].drop_duplicates(), how="cross"
     )
-    pairs = model.predict(
-        pairs.merge(rows_of(films)[["user", "item", "rating"]], how="left").query("rating.isna()")[
-            ["user", "item"]
-        ]
-    )
+    rated = pairs.merge(rows_of(films)[["user", "item", "rating"]], how="left")
+    pairs = model.predict(rated.query("rating.isna()")[["user", "item"]])
     pairs["merit"] = pairs.prediction + 0.1 * 4 * np.log10(pairs.item.map(rows.item.value_counts()))
     everyone = raytrain.recommend(run, all=True, top=5)
     assert everyone.merge(rows_of(films)).empty and set(everyone.user) == set(rows.user)
@@ -84,8 +154,8 @@ def test_recommendations_are_the_best_unreviewed_items_by_brute_force(run, films
 
 def test_a_shortlist_runs_out_for_nobody(run, films, monkeypatch):
     exact = raytrain.recommend(run, all=True, top=2)
-    monkeypatch.setattr(ranking, "_PAIRS", 1)
-    monkeypatch.setattr(ranking, "_SHORTLIST", 10)
+    monkeypatch.setattr(top_k, "_PAIRS", 1)
+    monkeypatch.setattr(top_k, "_SHORTLIST", 10)
     short = raytrain.recommend(run, all=True, top=2)
     assert short[["user", "rank"]].equals(exact[["user", "rank"]])
     assert short.merge(rows_of(films).query("split != 'test'")).empty
@@ -131,7 +201,7 @@ def test_a_newcomer_s_books_predict_their_films(both, trained):
     [
         ({}, "exactly one of"),
         ({"user": "nobody"}, "has no user 'nobody'"),
-        ({"all": True, "top": 0}, "--top"),
+        ({"all": True, "top": 0}, "`top` must be between"),
         ({"all": True, "out": "lists.txt"}, "must end in"),
         ({"reviews": pd.DataFrame({"item": ["nothing"], "rating": [3]})}, "knows none"),
         ({"reviews": pd.DataFrame({"item": ["F000000001"], "rating": [9]})}, "scale is 1 to 5"),
@@ -159,6 +229,19 @@ def test_an_output_replaces_an_earlier_result_but_no_other_file(name, run, films
         command(out=out)
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_predictions_and_lists_do_not_replace_each_other(name, run, films, tmp_path):
+    predict = partial(raytrain.predict, run, rows_of(films, "test"))
+    recommend = partial(raytrain.recommend, run, all=True)
+    out = tmp_path / name
+    for first, second in [(predict, recommend), (recommend, predict)]:
+        first(out=out, overwrite=True)
+        before = out.read_bytes()
+        with pytest.raises(RaytrainError, match="holds something else"):
+            second(out=out)
+        assert out.read_bytes() == before
+
+
 def test_an_output_never_replaces_an_input(run, films, tmp_path):
     given = tmp_path / "reviews.csv"
     rows_of(films, "test").to_csv(given)
@@ -166,6 +249,8 @@ def test_an_output_never_replaces_an_input(run, films, tmp_path):
     for attempt in (
         lambda: raytrain.predict(run, given, given),
         lambda: raytrain.recommend(run, reviews=given, out=given),
+        lambda: raytrain.predict(run, tmp_path / "*.csv", given, overwrite=True),
+        lambda: raytrain.recommend(run, reviews=tmp_path, out=given, overwrite=True),
         lambda: raytrain.recommend(run, all=True, out=f"{run}/items.parquet"),
         lambda: raytrain.train("bias", films, films.parent, overwrite=True),
     ):
@@ -175,17 +260,13 @@ def test_an_output_never_replaces_an_input(run, films, tmp_path):
 
 
 def test_only_rb_jtf_explains(run):
-    with pytest.raises(RaytrainError, match="only rb-jtf"):
+    with pytest.raises(RaytrainError, match="takes a tensor model"):
         raytrain.explain(run, "U000000001", "F000000001")
 
 
-@pytest.fixture(scope="module")
-def lists_made_here(films, trained):
-    model = raytrain.load(trained("mf", films))
-    return str(model.place), model.recommend()
-
-
-def test_ray_data_makes_the_same_lists(lists_made_here, ray_cluster, tmp_path):
-    run, expected = lists_made_here
-    assert commands.recommend(run, all=True, out=tmp_path / "lists.parquet") is None
+@pytest.mark.slow
+def test_ray_data_makes_the_same_lists(run, tmp_path):
+    expected = raytrain.recommend(run, all=True)
+    with cluster.connect(cpus=4):
+        assert raytrain.recommend(run, all=True, out=tmp_path / "lists.parquet") is None
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "lists.parquet"), expected)
