@@ -1,8 +1,9 @@
 """Every command and its function, for every model, on generated reviews of awkward shapes.
 
-    python -m benchmarks.commands REVIEWS [--shapes NAME...] [--models NAME...] [--functions] [--epochs N]
+    python -m benchmarks.commands REVIEWS [--shapes NAME...] [--models NAME...] [--epochs N]
 
-A command is timed as a whole process. With --functions, the functions are timed in this process, once imported.
+A command is timed as a whole process. With --functions, the functions are timed in this process,
+once imported.
 """
 
 import argparse
@@ -87,7 +88,9 @@ def commands(count, shape, models, call, epochs):
         if model == "rb-jtf":
             costs["explain"] = call("explain", run, user=first["user"], item=first["item"])
         history = pl.read_parquet(run / "history.parquet")
-        fit = f"{len(history)} epochs of {history['seconds'].median():.2f} s, valid {history['valid_rmse'].min():.4f}"
+        epoch_seconds = history["seconds"].median()
+        valid_rmse = history["valid_rmse"].min()
+        fit = f"{len(history)} epochs of {epoch_seconds:.2f} s, valid {valid_rmse:.4f}"
         print(
             f"  {model} ({fit})",
             *(f"{name} {cost}" for name, cost in costs.items()),

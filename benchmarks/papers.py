@@ -1,4 +1,4 @@
-"""The papers' experiments, from the built-in sweeps: Table 2 and Figure 2 of aae-RS, and RB-JTF's comparisons.
+"""The papers' experiments, from the built-in sweeps: aae-RS's Table 2 and Figure 2, and RB-JTF's.
 
 python -m benchmarks.papers
 """

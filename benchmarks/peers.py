@@ -8,7 +8,7 @@ CMFREC_PENALTIES = (10, 15, 25, 40, 60, 100)
 
 
 def rows_of(data):
-    """The rows to fit, of both domains, and the test rows. Ids become numbers, with unknown ones past the end."""
+    """Return the rows to fit and the test rows. Ids are numbered, with unknown ones last."""
     rows = pd.read_parquet(data / "reviews").sort_values(
         "split", key=lambda split: split == "test", kind="stable"
     )
@@ -76,7 +76,7 @@ def cmfrec(fitted, test, penalty, sweeps=10):
 
 
 def cornac_hft(fitted, test, texts, rounds):
-    """Returns a function that fits and predicts, so that Cornac's tokenising stays outside the time."""
+    """Return a function that fits and predicts, so that Cornac's tokenising is not timed."""
     from cornac.data import Dataset, TextModality
     from cornac.data.text import BaseTokenizer
     from cornac.models import HFT

@@ -1,4 +1,7 @@
-"""`prepare` against pandas with CountVectorizer. Each side is a fresh process, so imports and Ray's start count."""
+"""`prepare` against pandas with CountVectorizer.
+
+Each side is a fresh process, so imports and Ray's start count.
+"""
 
 import sys
 import tempfile
@@ -8,7 +11,7 @@ from benchmarks.common import CACHE, cost, generated, raytrain_cost, show
 
 
 def with_pandas(file: Path, out: Path) -> None:
-    """The same job without aspects, sentiment or copies. It tokenises each text once, and no test text at all."""
+    """Do the same job without aspects, sentiment or copies, and without reading any test text."""
     import numpy as np
     import pandas as pd
     from scipy import sparse
@@ -43,9 +46,8 @@ def against_pandas() -> None:
             raytrain_cost("prepare", cached(file), "--aspects", kind, "--out", f"{out}/{kind}")
             for kind in ("off", "mined")
         )
-    print(
-        f"  {file.stat().st_size / 1e9:.2f} GB. pandas: {peer}. Without aspects: {plain}. With: {mined}"
-    )
+    gigabytes = file.stat().st_size / 1e9
+    print(f"  {gigabytes:.2f} GB. pandas: {peer}. Without aspects: {plain}. With: {mined}")
     show("prepare without aspects", plain.seconds, peer.seconds, 3, "pandas and CountVectorizer")
     print(f"  aspects take {mined.seconds / plain.seconds:.2f}x the time (target: at most 2x)")
 

@@ -1,4 +1,4 @@
-"""Time to a peer's accuracy, on one thread. Neither side's time includes imports or reading the data."""
+"""Time to a peer's accuracy, on one thread. Neither side's imports or reading are timed."""
 
 import math
 from functools import partial
@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from benchmarks import peers
-from benchmarks.common import REAL, fit_of, real, show, timed
-from raytrain.models.base import predict
+from benchmarks.common import REAL, real, show, timed, trainer_of
+from raytrain.models.building import build_scorer
 
 
 def rmse(predictions, fitted, test):
@@ -19,20 +19,19 @@ def rmse(predictions, fitted, test):
 
 def ours(model, data, test, **settings):
     """The time of a whole fit, with its last round on the validation rows, and its predictions."""
-    fit = fit_of(model, data, **settings)
-    seconds, weights = timed(fit.run)
-    items = pd.read_parquet(data / "items.parquet").item
-    users, items = (
-        torch.from_numpy(pd.Index(known).get_indexer(ids))
-        for known, ids in ((fit.shard.user_ids.to_pylist(), test.user), (items, test.item))
-    )
-    return seconds, predict(
-        fit.model_class, fit.config, weights, users, items, fit.shard.catalogue.scale
-    ).numpy()
+    trainer = trainer_of(model, data, **settings)
+    seconds, weights = timed(trainer.fit)
+    info = trainer.shard.info
+    scorer = build_scorer(trainer.model_class, trainer.config, info, weights)
+    known_users = pd.Index(trainer.shard.user_ids.to_pylist())
+    known_items = pd.Index(pd.read_parquet(data / "items.parquet").item)
+    users = torch.from_numpy(known_users.get_indexer(test.user))
+    items = torch.from_numpy(known_items.get_indexer(test.item))
+    return seconds, trainer.task.predict(scorer, users, items, info).numpy()
 
 
 def race(model, name, peer, run_peer, target, choices=()):
-    """We get ever more epochs until our test RMSE is at least as good: with our defaults, and our best of `choices`."""
+    """Give us ever more epochs until our test RMSE is as good, with defaults and with `choices`."""
     data = real(name)
     fitted, test = peers.rows_of(data)
     theirs, predictions = run_peer(fitted, test)
@@ -48,10 +47,8 @@ def race(model, name, peer, run_peer, target, choices=()):
         for epochs in (1, 2, 3, 5, 8, 12, 20, 40):
             seconds, predictions = ours(model, data, test, epochs=epochs, **settings)
             if rmse(predictions, fitted, test) <= goal:
-                return (
-                    seconds,
-                    f"{model} on {name}, {epochs} epoch(s) to the same RMSE with {settings or 'defaults'}",
-                )
+                how = f"{epochs} epoch(s) to the same RMSE with {settings or 'defaults'}"
+                return seconds, f"{model} on {name}, {how}"
         return math.inf, f"{model} on {name} does not reach the same RMSE"
 
     for seconds, what in [reach({}), *sorted(map(reach, choices))[:1]]:
@@ -69,7 +66,7 @@ def best_of(peer, options):
 
 
 def against_cmfrec():
-    """cmfrec gets the best of six penalties, and so may we. It runs for its default of ten sweeps, then for two."""
+    """cmfrec and we get the best of six penalties. It runs its default ten sweeps, then two."""
     for name, sweeps in product(("toys", "films"), (10, 2)):
         peer = best_of(partial(peers.cmfrec, sweeps=sweeps), peers.CMFREC_PENALTIES)
         race(

@@ -8,8 +8,8 @@ import pandas as pd
 import raytrain
 from benchmarks.commands import as_command, commands
 from benchmarks.common import generated, prepared, raytrain_cost, real, show, timed
-from raytrain.distributed import cluster
 from raytrain.config import read_yaml
+from raytrain.distributed import cluster
 from raytrain.io.paths import StoragePath
 from raytrain.tuning.spec import BUILT_IN, read_spec
 
@@ -19,16 +19,16 @@ def _plain_trial(config, data):
     import torch
     from ray import tune
 
-    from benchmarks.common import fit_of
+    from benchmarks.common import trainer_of
 
     torch.set_num_threads(1)
     with suppress(raytrain.DivergedError):
-        for epoch in fit_of("aae-rs", data, "paper", **config).epochs():
+        for epoch in trainer_of("aae-rs", data, "paper", **config).epochs():
             tune.report(epoch)
 
 
 def trials():
-    """A tenth of `aae_rs_grid` on instruments. Tune's defaults get every 21st trial, with the same patience."""
+    """A tenth of `aae_rs_grid` on instruments. Tune's defaults get every 21st trial."""
     from ray import tune
 
     data, config = real("instruments"), read_yaml(StoragePath.of(BUILT_IN / "aae_rs_grid.yaml"))

@@ -1,11 +1,11 @@
-"""Memory for dumps that are larger than any we have run: the estimate that `train` checks before it starts.
+"""The estimate of memory that `train` checks, for dumps that are larger than any we have run.
 
 python -m benchmarks.sizing
 """
 
 from benchmarks.accuracy import table
-from raytrain.models.registry import configure
-from raytrain.training.memory import Need
+from raytrain.models.registry import configure, model_class
+from raytrain.training.memory import DataSize, MemoryEstimate
 
 DUMPS = {  # Reviews, users and items, as their publishers give them.
     "Yelp": (7.0e6, 2.0e6, 0.15e6),
@@ -18,21 +18,13 @@ if __name__ == "__main__":
     lines = []
     for dump, (reviews, users, items) in DUMPS.items():
         rows = reviews * FITTED
-        counts = {
-            "reviews": rows,
-            "users": users,
-            "items": items,
-            "words": rows * WORDS,
-            "mentions": rows * MENTIONS,
-        }
+        size = DataSize(rows, users, items, words=rows * WORDS, mentions=rows * MENTIONS)
         for model in ("aae-rs", "rb-jtf"):
-            need = Need.of(model, configure(model), counts)
-            workers = [
-                str(need.workers(gigabytes * 1e9) or "no fit") for gigabytes in (24, 80, 256)
-            ]
-            lines.append(
-                [dump, model, f"{need.replicated / 1e9:.1f}", f"{need.sharded / 1e9:.0f}", *workers]
-            )
+            footprint = model_class(model).footprint(configure(model, None, {}))
+            need = MemoryEstimate.of_run(footprint, size)
+            workers = [need.fewest_workers(gigabytes * 1e9) for gigabytes in (24, 80, 256)]
+            gigabytes = [f"{need.replicated / 1e9:.1f}", f"{need.sharded / 1e9:.0f}"]
+            lines.append([dump, model, *gigabytes, *(str(count or "no fit") for count in workers)])
     header = [
         "Dump",
         "Model",

@@ -2,7 +2,8 @@
 
     python -m benchmarks.speed [NAME...]
 
-Each benchmark runs in a process of its own. Run it on an idle machine: all of it takes over half an hour on 2 cores.
+Each benchmark runs in a process of its own. Run it on an idle machine: all of it takes over half
+an hour on 2 cores.
 """
 
 import os

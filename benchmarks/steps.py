@@ -10,15 +10,11 @@ from benchmarks.dense_aae import DenseAaeRs
 
 def aae_epoch():
     model = model_of("aae-rs", real("films"), "paper")
-    dense, steps = DenseAaeRs(model), model.inputs.steps
-    theirs = typical(lambda: [dense.step(step, model.noise_of(step.batch)) for step in steps], 3)
-    show(
-        "aae-RS epoch, paper's settings, films",
-        typical(lambda: model.epoch(1), 21),
-        theirs,
-        100,
-        "dense torch",
-    )
+    dense = DenseAaeRs(model)
+    batches = [step.batch for step in model.epoch_batches()]
+    theirs = typical(lambda: [dense.step(batch, model.noise(batch)) for batch in batches], 3)
+    ours = typical(lambda: model.train_epoch(1), 21)
+    show("aae-RS epoch, paper's settings, films", ours, theirs, 100, "dense torch")
 
 
 def rating_model(solver, seed=0):
@@ -35,19 +31,18 @@ def rating_model(solver, seed=0):
 
 
 def block_sweep():
-    joint = rating_model("block").joints["rating"]
-    cube, weights, values = (
-        joint.observed.linear.cube,
-        joint.observed.quadratic.values,
-        joint.observed.linear.values,
-    )
+    joint = rating_model("block").rating
+    pattern = joint.observed.linear.pattern
+    values = joint.observed.linear.values
+    weights = joint.observed.quadratic.values
     fibre = torch.repeat_interleave(values.pattern.offsets.diff())
-    where = tuple(
-        index.numpy()
-        for index in (values.pattern.columns, cube.item.index[fibre], cube.layer.index[fibre])
-    )
-    tensor, mask = (np.zeros((cube.shape[0] - 1, cube.shape[1] - 1, 30)) for _ in range(2))
-    tensor[where], mask[where] = values.stored.numpy(), weights.stored.numpy()
+    indices = (values.pattern.columns, pattern.item.index[fibre], pattern.layer.index[fibre])
+    where = tuple(index.numpy() for index in indices)
+    shape = (pattern.shape[0] - 1, pattern.shape[1] - 1, 30)
+    tensor = np.zeros(shape)
+    tensor[where] = values.values.numpy()
+    mask = np.zeros(shape)
+    mask[where] = weights.values.numpy()
 
     def tensorly(sweeps, kind):
         given, known = tensor.astype(kind), mask.astype(kind)
@@ -64,18 +59,19 @@ def block_sweep():
 
 
 def solvers():
-    """The two may end in different minima, so the goal is the worse end after 300 iterations, plus 0.1%."""
+    """The two may end in different minima. The goal is the worse after 300 steps, plus 0.1%."""
 
     def objectives(step):
         seconds, values = zip(*(timed(step) for _ in range(300)), strict=True)
         return np.cumsum(seconds), np.array(values)
 
     def race(seed):
-        joint, solver = (
-            rating_model("block", seed).joints["rating"],
-            rating_model("cg", seed).solvers["rating"],
-        )
-        runs = objectives(lambda: float(joint.sweep() + joint.penalties())), objectives(solver.step)
+        joint = rating_model("block", seed).rating
+        other = rating_model("cg", seed)
+        runs = [
+            objectives(lambda: float(joint.sweep() + joint.penalties())),
+            objectives(lambda: other.solvers["rating"](other.rating)),
+        ]
         goal = max(values[-1] for _, values in runs) * 1.001
         return [seconds[np.argmax(values <= goal)] for seconds, values in runs]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,9 @@ AWKWARD_KINDS = (
 )
 
 
-def reviews(domain: str, rows: int = 7000, world: synthetic.World = WORLD) -> pd.DataFrame:
+def reviews(
+    domain: Literal["films", "books"], rows: int = 7000, world: synthetic.World = WORLD
+) -> pd.DataFrame:
     """Return generated reviews of "films" or "books", with planted biases and tastes."""
     return synthetic.reviews(rows, world, domain).to_pandas()
 

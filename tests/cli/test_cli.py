@@ -94,7 +94,9 @@ def test_no_escape_code_reaches_the_terminal(tmp_path, monkeypatch, capsys):
     rows = rows.rename(columns={"text": f"text{code}"})
     with zipfile.ZipFile(tmp_path / f"in{code}.zip", "w") as archive:
         archive.writestr(f"films{code}.csv", rows.to_csv(index=False) + f"broken{code}\n")
+    with zipfile.ZipFile(tmp_path / "odd.zip", "w") as archive:
         archive.writestr(f"other{code}.csv", f"a{code},b\nx,y\n")
+    rows.to_csv(tmp_path / "pairs.csv")
     (tmp_path / "aspects.txt").write_text(f"plot{code}: plot\n")
     pair = f"--user {rows.user[0]} --item {rows.item[0]}"
     lines = {
@@ -102,10 +104,12 @@ def test_no_escape_code_reaches_the_terminal(tmp_path, monkeypatch, capsys):
         f"inspect in{code}.zip --json": 0,
         f"inspect in{code}.zip --column rating=absent": 2,
         f"inspect in{code}.zip --where extra{code}=2": 0,
+        "inspect odd.zip": 2,
         f"inspect absent{code}": 2,
         f"prepare in{code}.zip --out data{code} --aspects aspects.txt --buckets 1": 0,
         f"train rb-jtf data{code} --out run{code} --set epochs=1": 0,
-        f"predict run{code} in{code}.zip --out out{code}.csv": 0,
+        f"predict run{code} in{code}.zip --out out{code}.csv": 2,
+        f"predict run{code} pairs.csv --out out{code}.csv": 0,
         f"recommend run{code} --user {rows.user[0]}": 0,
         f"recommend run{code} --user nobody{code}": 2,
         f"recommend run{code} --reviews in{code}.zip --out lists{code}.csv": 0,

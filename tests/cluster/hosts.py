@@ -1,4 +1,4 @@
-"""Hosts with an address, an SSH server, processes and folders of their own, and an S3 server that they all reach."""
+"""Hosts with their own address, SSH server, processes and folders, and an S3 server for all."""
 
 import json
 import os
@@ -80,7 +80,7 @@ def listening(address, port):
 
 
 class Host:
-    """Its private disk is mounted at /mnt. Of Python it starts with the dependencies only, not with raytrain."""
+    """Its private disk is mounted at /mnt. It starts with raytrain's dependencies, but not it."""
 
     def __init__(self, name, root, key):
         self.name, self.address, self.root, self.key = name, ADDRESSES[name], root, key
@@ -185,7 +185,10 @@ class Storage:
             "actions": ["Admin", "Read", "Write", "List"],
         }
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        options = "-ip=127.0.0.1 -ip.bind=0.0.0.0 -dir=. -s3 -s3.config=s3.json -master.volumeSizeLimitMB=100 -volume.max=50"
+        options = (
+            "-ip=127.0.0.1 -ip.bind=0.0.0.0 -dir=. -s3 -s3.config=s3.json "
+            "-master.volumeSizeLimitMB=100 -volume.max=50"
+        )
         with (folder / "log").open("w") as log:
             command = [
                 "weed",

@@ -86,4 +86,5 @@ def test_a_call_leaves_the_environment_as_it_was(call, data, tmp_path):
     environment = {name: os.environ[name] for name in kept if name in os.environ}
     line = [sys.executable, "-c", CALL_AND_COMPARE.format(call=call), data, tmp_path / "out"]
     printed = subprocess.check_output(line, env=environment)
-    assert json.loads(printed) == ["THP_MEM_ALLOC_ENABLE"]
+    set_by_imports = {"CRC32C_SW_MODE", "TORCHINDUCTOR_CACHE_DIR", "_RJEM_MALLOC_CONF"}
+    assert set(json.loads(printed)) - set_by_imports == {"THP_MEM_ALLOC_ENABLE"}

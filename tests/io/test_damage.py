@@ -80,8 +80,8 @@ def test_data(sample, damage, tmp_path):
 def test_a_run(sample, damage, tmp_path):
     source = next((sample(2) / "sweep" / "runs").glob("*-rb-jtf_seed=0"))
     run = shutil.copytree(source, tmp_path / "run")
-    rows = pd.read_parquet(sample(2) / "data" / "reviews").query("split == 'train' and domain == 0")
-    rows = rows[["user", "item", "rating"]].head(9)
+    rows = pd.read_parquet(sample(2) / "data" / "reviews")
+    rows = rows.query("split == 'train' and domain == 'target'")[["user", "item", "rating"]].head(9)
     commands = [
         lambda: str(raytrain.evaluate(run)),
         lambda: raytrain.predict(run, rows).to_csv(),

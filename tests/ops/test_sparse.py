@@ -55,7 +55,7 @@ import sys, warnings
 import torch
 
 filters = list(warnings.filters)
-from raytrain.ops import SparseMatrix
+from raytrain.ops.sparse import SparseMatrix
 
 assert warnings.filters == filters, "the import installed a filter"
 if sys.argv[1] == "torch":
