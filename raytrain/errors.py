@@ -26,12 +26,20 @@ class DivergedError(RaytrainError):
     """Training produced a loss or a prediction that is not a finite number."""
 
 
+class NoRoomError(RaytrainError):
+    """A job needs more memory than its workers have."""
+
+
 class StorageError(RaytrainError):
     """Storage failed. That says nothing about the settings, so the work is worth repeating."""
 
 
 class DamagedError(StorageError):
     """A stored file is missing, or is no longer what was written."""
+
+
+class WorkerError(Exception):
+    """An exception on a worker that no one foresaw. Its note holds the worker's traceback."""
 
 
 def argument(name: str, value: object = None) -> str:

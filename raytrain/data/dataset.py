@@ -1,8 +1,8 @@
 """DATA, opened for training: which buckets each worker takes, and their rows."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 import torch
 
 from raytrain.data import layout
+from raytrain.data.buckets import read_fitted_rows, read_together
 from raytrain.data.shard import BASE_COLUMNS, Catalogue, DataInfo, Shard
 from raytrain.io.manifest import StoredFolder
-from raytrain.io.paths import REQUESTS_AT_ONCE, PathLike, StoragePath
+from raytrain.io.paths import PathLike, StoragePath
 
 _WORDS_A_REVIEW = 50  # So many words cost a worker about as much as one review.
 
@@ -84,25 +85,22 @@ class PreparedData:
         names = [layout.ITEMS, layout.HELD_OUT_ITEMS] if self.all_rows else [layout.ITEMS]
         return pa.concat_tables(self.folder.read_parquet(name, columns) for name in names)
 
+    def bucket_reader(self, list_columns: Sequence[str]) -> Callable[[int], pa.Table]:
+        """Return a function that reads a bucket's rows to fit: the base columns and these."""
+        columns = [*BASE_COLUMNS, *list_columns]
+        return partial(read_fitted_rows, self.folder, columns=columns, all_rows=self.all_rows)
+
+    def to_shard(self, rows: pa.Table, device: torch.device) -> Shard:
+        """Make a Shard of the rows of some whole buckets."""
+        items = self.read_items(["key", "domain"])
+        aspects = self.folder.read_parquet(layout.ASPECTS)
+        return Shard.from_table(rows, self.info, Catalogue.from_tables(items, aspects, device))
+
     def read_shard(
         self, buckets: Sequence[int], list_columns: Sequence[str], device: torch.device
     ) -> Shard:
-        """Read the rows to fit of these buckets, with the base columns and `list_columns`."""
-
-        def read_bucket(bucket: int) -> pa.Table:
-            columns = [*BASE_COLUMNS, *list_columns]
-            table = self.folder.read_arrow(layout.shard_file(bucket)).select(columns)
-            if not self.all_rows:
-                return table
-            held_out = self.folder.read_arrow(layout.held_out_file(bucket)).select(columns)
-            order = [("user_key", "ascending"), ("item", "ascending")]
-            return pa.concat_tables([table, held_out]).sort_by(order)
-
-        items = self.read_items(["key", "domain"])
-        aspects = self.folder.read_parquet(layout.ASPECTS)
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            table = pa.concat_tables(pool.map(read_bucket, buckets))
-        return Shard.from_table(table, self.info, Catalogue.from_tables(items, aspects, device))
+        """Read these buckets in this process."""
+        return self.to_shard(read_together(self.bucket_reader(list_columns), buckets), device)
 
     def read_test_rows(self, bucket: int) -> pa.Table:
         """Read the user, item and rating of a bucket's test rows."""

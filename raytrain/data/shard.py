@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from raytrain.data.buckets import single_arrays
 from raytrain.ops.keys import Keys, mix
 from raytrain.ops.sparse import Lookup, SparseMatrix, SparsityPattern, to_device
 
@@ -115,7 +116,10 @@ class Shard:
 
     @classmethod
     def from_table(cls, table: pa.Table, info: DataInfo, catalogue: Catalogue) -> "Shard":
-        """Build it, on the catalogue's device, from rows laid out as in DATA's shards."""
+        """Build it, on the catalogue's device, from rows laid out as in DATA's shards.
+
+        List columns that are single arrays are not copied, so processes can share them.
+        """
         device = catalogue.item_domain.device
 
         def column(name: str) -> Tensor:
@@ -132,6 +136,7 @@ class Shard:
         rating = (column("rating") - low[domain]) * stretch[domain] + info.scale[0]
 
         list_names = [name for name in table.column_names if name not in BASE_COLUMNS]
+        lists = single_arrays(table.select(list_names))
         return cls(
             info=info,
             catalogue=catalogue,
@@ -144,7 +149,7 @@ class Shard:
             sentiment=column("sentiment"),
             user_ids=table["user"].filter(starts_user).combine_chunks(),
             user_keys=np.append(keys[starts_user], np.uint64(0)),
-            list_columns={name: _one_chunk(table[name]) for name in list_names},
+            list_columns={name: lists[name].chunk(0) for name in list_names},
             rows=np.arange(len(keys)),
         )
 
@@ -271,7 +276,3 @@ class Shard:
         pattern = SparsityPattern(offsets, words, self.info.n_words, short_rows=True)
         counts = self.list_column("word_counts")[1].float() if counted else None
         return SparseMatrix(pattern, counts)
-
-
-def _one_chunk(column: pa.ChunkedArray) -> pa.Array:
-    return column.cast(pa.large_list(column.type.value_type)).combine_chunks()

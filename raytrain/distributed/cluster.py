@@ -5,18 +5,24 @@ import os
 import secrets
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest.mock import patch
 
+from raytrain.distributed import ray_compat
 from raytrain.errors import COMMAND_LINE, RaytrainError, argument
+from raytrain.io.process import environment, restoring_handler
 
-_QUIET = {
+PRIVATE_LABEL = "raytrain-private"  # On the one node of a Ray that we have started.
+
+# The user's own values of these come first.
+_DEFAULTS = {
     # Ray Train's default adds 2 s to every start and end. A shorter one takes time from workers.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.4",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+_ON_A_CLUSTER = {
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",  # The dashboard's page of runs needs it.
 }
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -24,12 +30,14 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # One process fewer to start; nobody preempts this machine.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",  # There is no dashboard to show it.
     "RAY_AUTH_MODE": "token",
     # Otherwise Ray leaves a token in the user's home, and says so.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 _FOR_WORKERS = (
-    *_QUIET,
+    *_DEFAULTS,
+    *_ON_A_CLUSTER,
     COMMAND_LINE,
     *("AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION"),
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
@@ -49,19 +57,21 @@ def _running() -> bool:
 def connect(address: str | None = None, *, cpus: int | None = None) -> Iterator[None]:
     """Have Ray running inside the block. A Ray that was running before is left alone."""
     address = address or os.environ.get("RAY_ADDRESS")
-    private = not _running() and address in (None, "", "local")
-    with patch.dict(os.environ, {**_QUIET, **os.environ, **(_PRIVATE if private else {})}):
+    is_private = not _running() and address in (None, "", "local")
+    if is_private:
+        variables = {**_DEFAULTS, **os.environ, **_PRIVATE}
+    else:
+        variables = {**_DEFAULTS, **_ON_A_CLUSTER, **os.environ}
+    with environment(variables):
         import ray
-        from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 
         if ray.is_initialized():
             yield
             return
-        # Ray remembers the token of the last cluster that this process used.
-        AuthenticationTokenLoader.instance().reset_cache()
+        ray_compat.forget_token()
         try:
-            with _own_sigterm_handler():
-                if private:
+            with restoring_handler(signal.SIGTERM), ray_compat.keeping_sigterm_handler():
+                if is_private:
                     _start_private(cpus)
                 else:
                     _join(str(address))
@@ -70,36 +80,14 @@ def connect(address: str | None = None, *, cpus: int | None = None) -> Iterator[
             ray.shutdown(wait_for_processes=True)
 
 
-@contextmanager
-def _own_sigterm_handler() -> Iterator[None]:
-    """Keep the program's handler, if it has one. `ray.init` sets its own, which aborts."""
-    handler = signal.getsignal(signal.SIGTERM)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    with patch("ray._private.utils.set_sigterm_handler"):
-        yield
-    signal.signal(signal.SIGTERM, handler)
-
-
 def _start_private(cpus: int | None) -> None:
     import ray
-    from ray._private import node, ray_constants
 
-    # The dashboard's process asks cloud metadata services where it runs, and no setting stops that.
-    # One node needs neither it, the autoscaler nor the relay of logs, and starts sooner without
-    # them. The constant covers a `ray` that was imported earlier.
-    with (
-        patch.object(
-            node.Node, "start_api_server", lambda self, **_: setattr(self, "_webui_url", "")
-        ),
-        patch.object(node.Node, "start_monitor"),
-        patch.object(node.Node, "start_log_monitor"),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
+    with ray_compat.starting_alone():
         ray.init(
             address="local",
             num_cpus=cpus,
+            labels={PRIVATE_LABEL: "true"},
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
@@ -119,7 +107,7 @@ def _join(address: str) -> None:
     variables = {name: os.environ[name] for name in _FOR_WORKERS if name in os.environ}
     try:
         # A submitted job may set the same variables.
-        with patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
+        with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
             ray.init(
                 address,
                 runtime_env={"env_vars": variables},

@@ -8,6 +8,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 
+class WorkerLostError(Exception):
+    """A collective failed because another worker has gone."""
+
+
 class ProcessGroup:
     """The workers of one job. This base class is a single worker, whose sums change nothing.
 
@@ -49,6 +53,9 @@ class ProcessGroup:
         """Return this worker's part of `rows` rows of work that any worker could do."""
         return slice(rows * self.rank // self.size, rows * (self.rank + 1) // self.size)
 
+    def close(self) -> None:
+        """Leave the group, after the last collective."""
+
 
 class TorchProcessGroup(ProcessGroup):
     """The workers of torch.distributed's default group: gloo on CPUs, and NCCL on GPUs."""
@@ -62,8 +69,17 @@ class TorchProcessGroup(ProcessGroup):
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """Sum with torch.distributed. NCCL sums nothing on the host, so that goes by the GPU."""
         total = tensor.to(self.device).contiguous()
-        dist.all_reduce(total)
+        try:
+            dist.all_reduce(total)
+        except torch.AcceleratorError:
+            raise
+        except RuntimeError as error:  # gloo has no kind of its own for a broken connection.
+            raise WorkerLostError(str(error)) from error
         return total.to(tensor.device)
+
+    def close(self) -> None:
+        """Destroy torch.distributed's default group."""
+        dist.destroy_process_group()
 
 
 class _AllReduce(torch.autograd.Function):

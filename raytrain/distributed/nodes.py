@@ -7,12 +7,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from raytrain.distributed.cluster import PRIVATE_LABEL
 from raytrain.errors import RaytrainError
 from raytrain.io.paths import StoragePath, storage_errors
 
 T = TypeVar("T")
 NodeType = tuple[dict[str, float], int]  # A node's resources, and the most such nodes.
 
+HEAD_RESOURCE = "node:__internal_head__"  # Ray gives the head node one of these.
+
+_AUTOSCALER_CONFIG = "~/ray_bootstrap_config.yaml"  # Where `ray up` puts it on the head.
 _NETWORK_FILESYSTEMS = ("nfs", "lustre", "ceph", "cifs", "smb", "gpfs", "beegfs", "weka", "fuse.")
 _ANSWER_SECONDS = 120
 _REMEDY = "use an s3:// address, or a folder that every node mounts at the same path"
@@ -33,20 +37,15 @@ def _node_types(session: str) -> list[NodeType]:
     import ray
 
     def read_config() -> Any:
-        """Ray publishes the autoscaler's config nowhere, but its command line names the file."""
-        import psutil
         import yaml
 
-        for process in psutil.process_iter(["cmdline"]):
-            words = process.info["cmdline"] or ()
-            options = dict(word.split("=", 1) for word in words if "=" in word)
-            if "--autoscaling-config" in options and session in options.get("--logs-dir", ""):
-                file = Path(options["--autoscaling-config"]).expanduser()
-                return yaml.safe_load(file.read_text())
-        return None
+        file = Path(_AUTOSCALER_CONFIG).expanduser()
+        return yaml.safe_load(file.read_text()) if file.is_file() else None
 
     alive = [node for node in ray.nodes() if node["Alive"]]
-    head = next(node for node in alive if "node:__internal_head__" in node["Resources"])
+    head = next(node for node in alive if HEAD_RESOURCE in node["Resources"])
+    if PRIVATE_LABEL in head["Labels"]:  # The file would be that of another Ray on this machine.
+        return []
     is_here = head["NodeID"] == ray.get_runtime_context().get_node_id()
     config = read_config() if is_here else _call_on(head, read_config)
     if not config:

@@ -3,8 +3,7 @@
 import os
 import socket
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -14,50 +13,68 @@ import ray
 import ray.train
 import torch
 import torch.distributed as dist
+from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.torch import TorchConfig
 
+from raytrain.distributed import shared_memory
 from raytrain.distributed.group import ProcessGroup, TorchProcessGroup
-from raytrain.distributed.shared_memory import shared_memory_group
 
 _TIMEOUT = timedelta(minutes=30)
 
 
-@contextmanager
-def join_process_group(device: torch.device, shared_memory: Path) -> Iterator[ProcessGroup]:
-    """Yield this worker's group. Every worker of the job calls it.
+class _Backend(Backend):
+    # NCCL links a machine's GPUs directly only if each worker sees them all.
+    share_cuda_visible_devices = True
 
-    CPU workers that are all on one machine sum through the mount `shared_memory`, if it exists.
-    Others use gloo, and GPU workers use NCCL.
+
+@dataclass
+class GroupConfig(TorchConfig):
+    """TorchTrainer's backend config. Ray's own opens a store on every interface, with no password.
+
+    This one opens nothing. The workers call `join`.
     """
-    context = ray.train.get_context()
-    rank = context.get_world_rank()
-    world_size = context.get_world_size()
-    local_size = context.get_local_world_size()
-    if world_size == 1:
-        yield ProcessGroup()
-        return
-    if device.type == "cpu" and local_size == world_size and shared_memory.is_dir():
-        with shared_memory_group(
-            rank, world_size, shared_memory, broadcast_from_rank_zero
-        ) as group:
-            yield group
-        return
 
+    mount: Path = field(default_factory=lambda: shared_memory.SHARED_MEMORY)
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        """The backend that Ray Train starts before the workers' loop."""
+        return _Backend
+
+    def join(self, device: torch.device) -> ProcessGroup:
+        """Return this worker's group. Every worker of the job calls it.
+
+        CPU workers that are all on one machine sum through the shared memory at `mount`, if it
+        exists. Others use gloo, and GPU workers use NCCL.
+        """
+        context = ray.train.get_context()
+        rank = context.get_world_rank()
+        world_size = context.get_world_size()
+        local_size = context.get_local_world_size()
+        if world_size == 1:
+            return ProcessGroup()
+        if device.type == "cpu" and local_size == world_size and self.mount.is_dir():
+            return shared_memory.join_shared_memory(
+                rank, world_size, self.mount, broadcast_from_rank_zero
+            )
+        _init_torch_distributed(str(self.backend), rank, world_size)
+        return TorchProcessGroup(device, local_size)
+
+
+def _init_torch_distributed(backend: str, rank: int, world_size: int) -> None:
     address = ray.util.get_node_ip_address()
     # torch would choose the interface by the host's name, which often points elsewhere.
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, _interface_with(address))
+    # A collective that has lost a worker then fails, and does not hang.
+    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
     # torch's TCP store has no password and sends DNS queries, so one machine uses a file.
     is_private = ip_address(address).is_loopback
     store = _file_store(rank, world_size) if is_private else _tcp_store(rank, world_size, address)
-    backend = "gloo" if device.type == "cpu" else "nccl"
     dist.init_process_group(
         backend, store=store, rank=rank, world_size=world_size, timeout=_TIMEOUT
     )
-    try:
-        yield TorchProcessGroup(device, local_size)
-    finally:
-        dist.destroy_process_group()
 
 
 def _file_store(rank: int, world_size: int) -> dist.Store:

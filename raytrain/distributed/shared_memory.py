@@ -3,8 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +11,7 @@ from typing import IO, Any
 import torch
 from torch import Tensor
 
-from raytrain.distributed.group import ProcessGroup
+from raytrain.distributed.group import ProcessGroup, WorkerLostError
 
 SHARED_MEMORY = Path("/dev/shm")
 _BUFFER_BYTES = 1 << 23  # Small, as a container has only 64 MB for all its jobs.
@@ -53,19 +52,27 @@ class SharedMemoryGroup(ProcessGroup):
 
     def barrier(self) -> None:
         """Wait for all the other workers. Rank 0 hears from each, and then answers each."""
-        if self.rank != 0:
-            self.pipes[0].outgoing.write(b".")
-        if not all(pipes.incoming.read(1) for pipes in self.pipes):
-            raise ConnectionError("another worker has ended")
-        if self.rank == 0:
-            for pipes in self.pipes:
-                pipes.outgoing.write(b".")
+        try:
+            if self.rank != 0:
+                self.pipes[0].outgoing.write(b".")
+            if not all(pipes.incoming.read(1) for pipes in self.pipes):
+                raise BrokenPipeError
+            if self.rank == 0:
+                for pipes in self.pipes:
+                    pipes.outgoing.write(b".")
+        except BrokenPipeError:
+            raise WorkerLostError("another worker has ended") from None
+
+    def close(self) -> None:
+        """Close the pipes."""
+        for pipes in self.pipes:
+            pipes.incoming.close()
+            pipes.outgoing.close()
 
 
-@contextmanager
-def shared_memory_group(
+def join_shared_memory(
     rank: int, size: int, mount: Path, broadcast: Callable[[Path | None], Path]
-) -> Iterator[SharedMemoryGroup]:
+) -> SharedMemoryGroup:
     """Join the group. Its files under `mount` are removed as soon as all workers have them open.
 
     `broadcast` gives every worker the argument that rank 0 passed.
@@ -76,25 +83,24 @@ def shared_memory_group(
     )
     row_bytes = _BUFFER_BYTES // (size + 1) // 64 * 64
     buffer = memory[: row_bytes * (size + 1)].view(size + 1, row_bytes)
-    with ExitStack() as stack:
 
-        def open_pipe(name: str, mode: str) -> IO[Any]:
-            return stack.enter_context((folder / name).open(mode, buffering=0))
+    def open_pipe(name: str, mode: str) -> IO[Any]:
+        return (folder / name).open(mode, buffering=0)
 
-        # Opening a pipe waits for its other end, so both sides open "up" first.
-        if rank == 0:
-            pipes = [
-                _Pipes(open_pipe(f"up-{other}", "rb"), open_pipe(f"down-{other}", "wb"))
-                for other in range(1, size)
-            ]
-        else:
-            outgoing = open_pipe(f"up-{rank}", "wb")
-            pipes = [_Pipes(open_pipe(f"down-{rank}", "rb"), outgoing)]
-        group = SharedMemoryGroup(rank, buffer, pipes)
-        group.barrier()
-        if rank == 0:
-            shutil.rmtree(folder)
-        yield group
+    # Opening a pipe waits for its other end, so both sides open "up" first.
+    if rank == 0:
+        pipes = [
+            _Pipes(open_pipe(f"up-{other}", "rb"), open_pipe(f"down-{other}", "wb"))
+            for other in range(1, size)
+        ]
+    else:
+        outgoing = open_pipe(f"up-{rank}", "wb")
+        pipes = [_Pipes(open_pipe(f"down-{rank}", "rb"), outgoing)]
+    group = SharedMemoryGroup(rank, buffer, pipes)
+    group.barrier()
+    if rank == 0:
+        shutil.rmtree(folder)
+    return group
 
 
 def _create_files(mount: Path, size: int) -> Path:

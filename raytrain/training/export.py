@@ -9,7 +9,7 @@ from raytrain.data import layout as data_layout
 from raytrain.data.shard import Shard
 from raytrain.io import layout
 from raytrain.io.manifest import Checksums, write_manifest
-from raytrain.io.paths import StoragePath
+from raytrain.io.paths import StoragePath, storage_errors
 from raytrain.io.tensorboard import write_curves
 from raytrain.io.weights import Weights
 from raytrain.models.common.statistics import item_counts
@@ -32,14 +32,15 @@ class RunWriter:
     def copy_from_data(self, shard: Shard) -> None:
         """Write all that comes from DATA. After this, DATA may be replaced or removed."""
         worker = self.worker
-        doing = f"write {self.folder}"
-        own = worker.run_together(doing, lambda: self._write_buckets(shard))
+        with storage_errors(f"write {self.folder}"):
+            own = self._write_buckets(shard)
+            if worker.is_leader:
+                self.checksums |= self._write_catalogue()
         buckets = range(len(self.job.data.buckets))
         names = [layout.users_file(bucket) for bucket in buckets]
         if not self.job.data.all_rows:
             names += [layout.test_file(bucket) for bucket in buckets]
         self.checksums |= worker.gather_checksums(own, names)
-        self.checksums |= worker.run_on_leader(doing, self._write_catalogue) or {}
 
     def _write_buckets(self, shard: Shard) -> Checksums:
         """Write each user's id and items, and the test rows, which only `evaluate` looks at."""
@@ -74,7 +75,9 @@ class RunWriter:
             weights |= fit_baselines(trainer.shard, worker.group)
         written = worker.write_weights(self.folder / layout.WEIGHTS, weights)
         self.checksums |= {f"{layout.WEIGHTS}/{name}": each for name, each in written.items()}
-        worker.run_on_leader(f"write {self.folder}", lambda: self._write_manifest(trainer))
+        if worker.is_leader:
+            with storage_errors(f"write {self.folder}"):
+                self._write_manifest(trainer)
 
     def _write_manifest(self, trainer: Trainer) -> None:
         history = trainer.state.history

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from raytrain.data.dataset import PreparedData
-from raytrain.distributed.resources import Node, this_machine
-from raytrain.errors import RaytrainError, argument
+from raytrain.distributed.resources import Node, Placement, this_machine
+from raytrain.errors import NoRoomError, argument
 from raytrain.models.base import Footprint
 from raytrain.models.baselines.bias import Bias, BiasConfig
 from raytrain.models.building import declare_model
@@ -88,12 +88,12 @@ class MemoryEstimate:
         problem = f"this run needs about {_gb(each)} of {kind} for each of {workers} worker(s)"
         smaller_data = f"prepare with {argument('core')}"
         if needed is None:
-            raise RaytrainError(
+            raise NoRoomError(
                 f"{problem}. More workers won't help: the tables indexed by item alone take "
                 f"{_gb(self.replicated)} on each, and there are {_gb(largest)}. "
                 f"Use larger machines or a smaller model, or {smaller_data}"
             )
-        raise RaytrainError(
+        raise NoRoomError(
             f"{problem}, which is more than there is. It needs {needed} worker(s) with "
             f"{_gb(largest)} each to themselves: add machines and set {argument('workers')}, "
             f"or {smaller_data}"
@@ -129,21 +129,27 @@ def _declared_footprint(job: Job) -> Footprint:
     return Footprint(review=60, word=word, user=row_bytes["user"], item=row_bytes["item"])
 
 
+def require_memory(job: Job, placement: Placement, nodes: list[Node]) -> None:
+    """Refuse a CPU job that can't fit on the nodes. Only its workers can judge a GPU job."""
+    if not placement.gpus:
+        hosts = [node for node in nodes if placement.workers_on(node)]
+        estimate_memory(job).require(placement.workers, hosts)
+
+
 def choose_data_device(job: Job, worker: Worker) -> torch.device:
     """Return where a worker keeps its reviews: on its GPU if they fit there, or else on the host.
 
-    Only a worker can tell how large its GPU is, so this is where a GPU job is refused.
+    Raises NoRoomError if its GPU or its machine is too small for this number of workers.
     """
-    if worker.device.type != "cuda":
-        return worker.device
     workers = worker.group.size
     resident = estimate_memory(job)
-    card = torch.cuda.get_device_properties(worker.device).total_memory
-    usable = card * job.gpu_share * USABLE_GPU
-    if resident.per_worker(workers) <= usable:
-        return worker.device
-    gpus = [Node(cpus=0, gpus=1, memory=usable, count=workers)]
-    (estimate_streaming(job) or resident).require(workers, gpus, "GPU memory")
+    if worker.device.type == "cuda":
+        card = torch.cuda.get_device_properties(worker.device).total_memory
+        usable = card * job.gpu_share * USABLE_GPU
+        if resident.per_worker(workers) <= usable:
+            return worker.device
+        gpus = [Node(cpus=0, gpus=1, memory=usable, count=workers)]
+        (estimate_streaming(job) or resident).require(workers, gpus, "GPU memory")
     host_share = this_machine().memory / worker.group.local_size
-    resident.require(workers, [Node(cpus=0, gpus=1, memory=host_share, count=workers)])
+    resident.require(workers, [Node(cpus=1, gpus=0, memory=host_share, count=workers)])
     return torch.device("cpu")

@@ -1,155 +1,163 @@
-"""Running a function on a group of workers with Ray Train."""
+"""Running a job on Ray Train's TorchTrainer."""
 
-import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from typing import Any, TypeVar
-from uuid import uuid4
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import ray
 import ray.train
-import torch
-from ray._private.worker import get_dashboard_url
-from ray.exceptions import RayError
-from ray.train.backend import Backend, BackendConfig
-from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.exceptions import RayActorError
+from ray.train import UserCallback
+from ray.util.queue import Queue
 
-from raytrain.distributed import shared_memory
-from raytrain.distributed.group import ProcessGroup
-from raytrain.distributed.rendezvous import join_process_group
-from raytrain.distributed.resources import Placement, cores, set_threads
-from raytrain.errors import RaytrainError, argument
-from raytrain.io import progress
-from raytrain.io.paths import StoragePath
-from raytrain.io.polling import every
-from raytrain.ops.allocator import tune_allocator
+from raytrain.distributed import ray_compat
+from raytrain.distributed.rendezvous import GroupConfig
+from raytrain.distributed.resources import Placement
+from raytrain.errors import RaytrainError, StorageError, WorkerError
+from raytrain.io.paths import StoragePath, storage_errors
+from raytrain.io.process import restoring_handler, silenced
+from raytrain.models.shipping import ShippedModels
+from raytrain.training.checkpoints import KEPT_CHECKPOINTS, remove_other_files
+from raytrain.training.ingest import SplitByBucket
+from raytrain.training.job import Job
+from raytrain.training.train_loop import REVIEWS, TooFewWorkersError, TrainLoop
 
-T = TypeVar("T")
 RESTARTS = 5
-_PATIENCE_SECONDS = 5.0
+Event = str | dict[str, Any]  # A message for the user, or what the workers have reported.
 
 
-class _InterruptibleTrainer(DataParallelTrainer):
-    """A trainer that stops its workers on Ctrl-C or SIGTERM, and lets the interrupt through.
+class RayTrainRun:
+    """A job on Ray Train. One thread calls `fit`, and another may follow its `events`.
 
-    Ray Train's own handler turns Ctrl-C into exit status 0, and ignores SIGTERM.
+    Args:
+        job: What to train.
+        placement: The workers, and what each one asks Ray for.
+        shipped: The model's code, if it is a user's.
+        checkpoints: The folder of the job's checkpoints. Its name is the run's in Ray's dashboard.
+        run: Where to write the model once it is trained, if anywhere.
     """
 
-    controller: Any = None
+    def __init__(
+        self,
+        job: Job,
+        placement: Placement,
+        shipped: ShippedModels,
+        *,
+        checkpoints: StoragePath,
+        run: StoragePath | None,
+    ) -> None:
+        # Ray Train calls callbacks in an actor of its own, so what they hear comes back by a queue.
+        this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        self._queue = Queue(actor_options={"num_cpus": 0, "label_selector": this_node})
+        self._loop = TrainLoop(
+            job, placement, shipped, checkpoints, run, GroupConfig(), self._queue
+        )
 
-    def _register_sigint_handler(self, controller: Any) -> None:
-        self.controller = controller
+    def fit(self, *, elastic: bool) -> None:
+        """Train to the end. When a worker or its node dies, all go back to the last checkpoint.
 
-    def _create_default_callbacks(self) -> list[Any]:
-        unused: tuple[type, ...] = (DatasetsCallback,)  # It starts an actor that nothing needs.
-        if not get_dashboard_url():
-            unused += (PlacementGroupCleanerCallback,)  # It would stall the end by 12 s.
-        callbacks = super()._create_default_callbacks()
-        return [callback for callback in callbacks if not isinstance(callback, unused)]
-
-    def fit(self) -> Any:
-        """Run the workers to their end."""
+        An `elastic` run makes do with the workers that the cluster has, if they have room.
+        """
+        fewest_workers = 1 if elastic else self._loop.placement.workers
         try:
-            return super().fit()
-        except (KeyboardInterrupt, SystemExit):
-            if self.controller:
-                with suppress(RayError):  # It answers by exiting.
-                    ray.get(self.controller.abort.remote(), timeout=_PATIENCE_SECONDS)
-            raise
+            while True:
+                try:
+                    return self._fit(fewest_workers)
+                except TooFewWorkersError as error:
+                    fewest_workers = error.args[0] + 1
+                    self._queue.put(f"{error.args[0]} worker(s) have no room for the run")
+        finally:
+            with suppress(RayActorError):
+                self._queue.put(None)
+
+    def events(self) -> Iterator[Event]:
+        """Yield messages and reports as they come, until `fit` ends."""
+        with suppress(RayActorError):
+            yield from iter(self._queue.get, None)
+
+    def close(self) -> None:
+        """Free the queue. A `fit` that is still running fails at its workers' next report."""
+        ray.kill(self._queue.actor)
+
+    def _fit(self, fewest_workers: int) -> None:
+        checkpoints = self._loop.checkpoints
+        with storage_errors(f"write {checkpoints}"), ExitStack() as stack:
+            # Ray Train would refuse to start if its list of checkpoints were cut off or out of
+            # date. The workers find the newest sound checkpoint without it.
+            remove_other_files(checkpoints)
+            stack.enter_context(silenced("ray.train"))
+            stack.enter_context(_interruptible())
+            try:
+                self._trainer(fewest_workers).fit()
+            except ray.train.TrainingFailedError as error:
+                raise _cause_of(error, checkpoints) from None
+
+    def _trainer(self, fewest_workers: int) -> Any:
+        loop = self._loop
+        most_workers = loop.placement.workers
+        split = SplitByBucket(loop.job.data, loop.job.model_class.columns)
+        is_elastic = fewest_workers < most_workers
+        return ray_compat.trainer_class()(
+            lambda: loop(),
+            torch_config=loop.group_config,
+            datasets={REVIEWS: split.all_rows()},
+            dataset_config=split,
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=(fewest_workers, most_workers) if is_elastic else most_workers,
+                use_gpu=loop.placement.gpus > 0,
+                resources_per_worker=loop.placement.resources,
+            ),
+            run_config=ray.train.RunConfig(
+                name=loop.checkpoints.name,
+                storage_path=loop.checkpoints.parent.path,
+                storage_filesystem=loop.checkpoints.filesystem,
+                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=KEPT_CHECKPOINTS),
+                failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+                callbacks=[_ForwardReports(self._queue), _RestartOnlyAfterLosses()],
+            ),
+        )
 
 
-class _CudaBackend(Backend):
-    # NCCL links a machine's GPUs directly only if each worker sees them all.
-    share_cuda_visible_devices = True
+class _ForwardReports(UserCallback):
+    """Passes the first worker's reports on."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+
+    def after_report(self, run_context: Any, metrics: list[Any], checkpoint: Any) -> None:
+        self.queue.put(metrics[0])
 
 
-class _CudaBackendConfig(BackendConfig):
-    backend_cls = _CudaBackend
+class _RestartOnlyAfterLosses(UserCallback):
+    """Ends the run on an error that would only recur. Ray Train restarts after any other."""
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        for error in worker_exceptions.values():
+            if isinstance(error, RaytrainError | WorkerError):
+                raise error
 
 
-def run_on_workers(
-    function: Callable[[ProcessGroup, torch.device], T],
-    placement: Placement,
-    scratch: StoragePath,
-    reviews: int,
-) -> T:
-    """Call `function` on every worker, and return the result of rank 0.
-
-    When a worker or its node dies, all start `function` again. `reviews` is the size of the whole
-    job, from which each worker's number of threads follows.
-    """
-    mount = shared_memory.SHARED_MEMORY
-
-    def on_worker() -> T | RaytrainError:
-        device = _set_up_worker(placement, reviews)
-        try:
-            with join_process_group(device, mount) as group:
-                return function(group, device)
-        except RaytrainError as error:
-            return error  # As a value it is not retried, and reaches the user without a traceback.
-
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    resources = {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {})
-    # TorchTrainer would open its rendezvous on every interface.
-    trainer = _InterruptibleTrainer(
-        on_worker,
-        backend_config=_CudaBackendConfig() if placement.gpus else BackendConfig(),
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=placement.workers,
-            use_gpu=placement.gpus > 0,
-            resources_per_worker=resources,
-        ),
-        run_config=ray.train.RunConfig(
-            name=uuid4().hex,
-            storage_path=scratch.path,
-            storage_filesystem=scratch.filesystem,
-            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
-        ),
+def _cause_of(error: Exception, checkpoints: StoragePath) -> Exception:
+    """Return what the user should see of a failed run."""
+    cause = error.controller_failure if isinstance(error, ray.train.ControllerError) else None
+    if isinstance(cause, RaytrainError | WorkerError):
+        return cause
+    if isinstance(cause, OSError):
+        return StorageError(f"cannot write {checkpoints}: {cause}")
+    last_line = str(error).strip().splitlines()[-1]
+    return RaytrainError(
+        f"the workers failed repeatedly; the same command resumes. Last: {last_line}"
     )
-    try:
-        with _announce_missing_nodes(placement):
-            result: T | RaytrainError = trainer.fit().return_value
-    except ray.train.TrainingFailedError as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise RaytrainError(
-            f"the workers failed repeatedly; the same command resumes. Last: {cause}"
-        ) from error
-    if isinstance(result, RaytrainError):
-        raise result
-    return result
 
 
-def _set_up_worker(placement: Placement, reviews: int) -> torch.device:
-    """Set this worker's threads and allocator, and return its device."""
-    tune_allocator()
-    share_of_cores = cores() // ray.train.get_context().get_local_world_size()
-    set_threads(min(placement.cpus, share_of_cores), reviews // placement.workers)
-    if not placement.gpus:
-        return torch.device("cpu")
-    from ray.train.torch import get_device
-
-    device: torch.device = get_device()
-    torch.cuda.set_device(device)
-    return device
-
-
-def _announce_missing_nodes(placement: Placement) -> AbstractContextManager[None]:
-    """Say when the cluster is too small for the job. Ray Train would wait in silence, for ever."""
-    was_short = False
-
-    def check() -> None:
-        nonlocal was_short
-        available = ray.cluster_resources()
-        lacks_cpus = available.get("CPU", 0) < placement.workers * placement.cpus
-        lacks_gpus = available.get("GPU", 0) < placement.workers * placement.gpus
-        is_short = lacks_cpus or lacks_gpus
-        if is_short and not was_short:
-            progress.say(
-                f"Waiting for nodes with room for {placement.workers} worker(s). If none will "
-                f"come, interrupt this and repeat it with fewer {argument('workers')}"
-            )
-        was_short = is_short
-
-    return every(_PATIENCE_SECONDS, check)
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """On Ctrl-C, Ray Train stops its workers and exits with status 0. Raise the usual instead."""
+    with restoring_handler(signal.SIGINT):
+        try:
+            yield
+        except SystemExit as request:
+            if request.code:
+                raise
+            raise KeyboardInterrupt from None

@@ -1,5 +1,7 @@
 """`raytrain.train`: check everything that can be checked, then run the job here or on Ray Train."""
 
+import re
+import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -14,18 +16,20 @@ from raytrain.distributed import cluster, resources
 from raytrain.distributed.group import ProcessGroup
 from raytrain.errors import printable
 from raytrain.io import progress
-from raytrain.io.atomic import Draft, atomic_output, protect_inputs
+from raytrain.io.atomic import atomic_output, protect_inputs
 from raytrain.io.manifest import StoredFolder
 from raytrain.io.paths import PathLike, StoragePath
 from raytrain.models import registry
 from raytrain.models.shipping import ShippedModels
 from raytrain.models.tasks import TASKS
 from raytrain.ops.allocator import tune_allocator
-from raytrain.training import relay
-from raytrain.training.fit import fit, load_shard
+from raytrain.training.display import ShowEpoch, epoch_display
 from raytrain.training.job import Job, require_trainable
-from raytrain.training.memory import estimate_memory
+from raytrain.training.memory import choose_data_device, estimate_memory, require_memory
+from raytrain.training.session import Session
 from raytrain.training.worker import Worker
+
+_LAST_EVENTS_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -106,24 +110,28 @@ def train(
     with ExitStack() as stack:
         nodes = stack.enter_context(resources.available_nodes(address, job.data.path, run))
         placement = resources.place_workers(nodes, workers, gpus_per_worker, cpus_per_worker)
-        if placement.gpus:
-            job = replace(job, gpu_share=placement.gpus)
-        else:
-            estimate_memory(job).require(workers, nodes)
+        job = replace(job, gpu_share=placement.gpus or 1.0)
+        require_memory(job, placement, nodes)
         output = atomic_output(run, "run", overwrite=overwrite, job=job.fingerprint)
         draft = stack.enter_context(output)
         _announce(job, workers)
-        listen = stack.enter_context(relay.display(job.model_class.task, job.config.epochs))
+        show = stack.enter_context(epoch_display(job.model_class.task, job.config.epochs))
+        checkpoints = draft.work / _ray_name(job)
         if uses_ray:
             stack.enter_context(cluster.connect(address))
-            _run_on_ray(job, draft, placement, listen)
+            _train_on_ray(job, placement, checkpoints, draft.result, show)
         else:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             threads = cpus_per_worker or torch.get_num_threads()
             resources.set_threads(threads, job.data.total("reviews"))
             device = torch.device("cuda" if placement.gpus else "cpu")
-            _run(job, draft, ProcessGroup(), device, listen)
+            _train_here(job, device, checkpoints, draft.result, show)
     return Trained.read(run)
+
+
+def _ray_name(job: Job) -> str:
+    """Name the folder of a job's checkpoints, and so the run in Ray's dashboard."""
+    return re.sub(r"[^\w.-]", "_", job.model)
 
 
 def _read_config(config: PathLike | Mapping[str, Any] | None) -> dict[str, Any]:
@@ -139,33 +147,44 @@ def _announce(job: Job, workers: int) -> None:
         progress.say("The data has no review text, so only the ratings are read")
 
 
-def _run(
-    job: Job, draft: Draft, group: ProcessGroup, device: torch.device, listen: relay.Listener
+def _train_here(
+    job: Job, device: torch.device, checkpoints: StoragePath, run: StoragePath, show: ShowEpoch
 ) -> None:
-    worker = Worker(job.data, group, device)
-    histories = fit(
-        job,
-        worker,
-        load_shard(job, worker),
-        checkpoints=draft.work / "checkpoints",
-        run=draft.result,
-        say=lambda message: listen({"message": message}),
-    )
-    for history in histories:
-        listen(history[-1])
+    worker = Worker(job.data, ProcessGroup(), device)
+    data_device = choose_data_device(job, worker)
+    shard = job.data.read_shard(worker.buckets, job.model_class.columns, data_device)
+    session = Session(job, worker, shard, checkpoints=checkpoints, run=run, say=progress.say)
+    for _ in session.epochs():
+        show(session.history[-1])
+    session.finish()
 
 
-def _run_on_ray(
-    job: Job, draft: Draft, placement: resources.Placement, listen: relay.Listener
+def _train_on_ray(
+    job: Job,
+    placement: resources.Placement,
+    checkpoints: StoragePath,
+    run: StoragePath,
+    show: ShowEpoch,
 ) -> None:
-    from raytrain.training.ray_train import run_on_workers
+    from raytrain.training.ray_train import RayTrainRun
 
-    news = draft.scratch / "progress.json"
+    memory = estimate_memory(job).per_worker(placement.workers)
+    placement = placement.reserving(memory, resources.cluster_nodes())
     shipped = ShippedModels.pack([job.model])
+    training = RayTrainRun(job, placement, shipped, checkpoints=checkpoints, run=run)
 
-    def work(group: ProcessGroup, device: torch.device) -> None:
-        shipped.install()
-        _run(job, draft, group, device, relay.Sender(news) if group.rank == 0 else lambda _: None)
+    def follow() -> None:
+        for event in training.events():
+            if isinstance(event, str):
+                progress.say(event)
+            else:
+                show(event)
 
-    with relay.receiving(news, listen):
-        run_on_workers(work, placement, draft.scratch, job.data.total("reviews"))
+    follower = threading.Thread(target=follow, daemon=True)
+    follower.start()
+    try:
+        with resources.announcing_missing_nodes(placement):
+            training.fit(elastic=True)
+    finally:
+        follower.join(_LAST_EVENTS_SECONDS)
+        training.close()

@@ -74,6 +74,14 @@ class Trainer:
             return self.task.worst
         return self.state.history[self.state.best_epoch - 1][self.task.valid_key]
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the epochs are used up, or the validation metric has stopped improving."""
+        state = self.state
+        patience = self.config.patience
+        is_out_of_patience = patience is not None and state.epoch - state.best_epoch >= patience
+        return is_out_of_patience or state.epoch >= self.config.epochs
+
     def build_model(self, *, hold_out: bool) -> Model[Any]:
         """Make a model that is ready to train, with or without holding the validation rows out."""
         shard = self.shard
@@ -98,9 +106,8 @@ class Trainer:
         model = self.build_model(hold_out=True)
         if state.epoch:
             building.load_training_state(model, state.latest)
-        for epoch in range(state.epoch + 1, self.config.epochs + 1):
-            if self._is_out_of_patience():
-                break
+        while not self.is_done:
+            epoch = state.epoch + 1
             started = time.perf_counter()
             metrics = self._train_epoch(model, epoch)
             value = self._validate(model)
@@ -130,10 +137,6 @@ class Trainer:
         for _ in self.epochs():
             pass
         return self.finish()
-
-    def _is_out_of_patience(self) -> bool:
-        patience = self.config.patience
-        return patience is not None and self.state.epoch - self.state.best_epoch >= patience
 
     def _train_epoch(self, model: Model[Any], epoch: int) -> Metrics:
         try:

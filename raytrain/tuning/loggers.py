@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import unquote
 
 from raytrain.errors import RaytrainError
 from raytrain.io import progress
+from raytrain.io.process import environment
 from raytrain.tuning.spec import Spec
 
 _SECRET_NAME = re.compile(r"key|token|secret|password|credential|auth", re.IGNORECASE)
@@ -53,7 +53,7 @@ def require_installed(spec: Spec) -> None:
 def connect_loggers(spec: Spec, sweep_name: str) -> Iterator[list[Any]]:
     """Yield the callbacks. The tokens that they put into the environment last for the block."""
     # MLflow prints each run's address, with any password in it.
-    with patch.dict(os.environ, MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true"):
+    with environment({"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}):
         yield [_connect(name, arguments, sweep_name) for name, arguments in spec.loggers.items()]
 
 

@@ -2,19 +2,24 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any
+
+from ray import tune
 
 from raytrain.errors import RaytrainError
 from raytrain.io import layout, progress
 from raytrain.io.atomic import Draft
+from raytrain.io.paths import REQUESTS_AT_ONCE, StoragePath
 from raytrain.io.tensorboard import write_curves
 from raytrain.training.integrity import is_reusable
-from raytrain.tuning.driver import run_trials
-from raytrain.tuning.ledger import Ledger, TrialRecord, Winner
-from raytrain.tuning.points import TrialConfig, count_trials, remaining_trials, trial_config
-from raytrain.tuning.trial import SweepContext
+from raytrain.tuning.context import SweepContext
+from raytrain.tuning.experiments import Experiment, listed_experiment
+from raytrain.tuning.results import TrialRecord, Winner, find_winners, mean_metric
+from raytrain.tuning.trial_config import TrialConfig
+from raytrain.tuning.tuner import run_experiment
 
 _LOG_SECONDS = 30.0
 
@@ -26,79 +31,63 @@ def _file_name(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Rounds:
-    """Runs a sweep's trials into its draft, `slots` at a time."""
+    """Runs a sweep's trials into its draft."""
 
     context: SweepContext
     draft: Draft
-    slots: int
 
-    def _run(
-        self,
-        configs: Iterator[TrialConfig],
-        ledger: Ledger,
-        record: Callable[[TrialRecord], None],
-        callbacks: Sequence[Any] = (),
-    ) -> None:
-        run_trials(
-            configs,
-            self.context,
-            ledger,
-            record,
-            slots=self.slots,
-            storage=self.draft.scratch,
-            callbacks=list(callbacks),
-        )
-
-    def search(self, callbacks: Sequence[Any]) -> Ledger:
-        """Run every trial that an earlier attempt hasn't finished."""
-        spec = self.context.spec
-        variants = list(self.context.variants)
-        ledger = Ledger(self.draft.work / "trials", spec.task)
-        curves = self.draft.work / layout.TENSORBOARD
-        total = count_trials(spec, len(variants))
-        earlier = f"; {len(ledger):,} are done already" if ledger else ""
-        progress.say(f"Running {total - len(ledger):,} trials{earlier}")
+    def search(
+        self, experiments: Sequence[Experiment], callbacks: Sequence[tune.Callback]
+    ) -> list[TrialRecord]:
+        """Run every trial that an earlier attempt hasn't finished, and return all the trials."""
+        total = sum(experiment.n_trials for experiment in experiments)
+        n_ended = min(total, self.context.journal.count()) if self.context.journal else 0
+        earlier = f"; {n_ended:,} are done already" if n_ended else ""
+        progress.say(f"Running {total - n_ended:,} trials{earlier}")
         last_line = time.monotonic()
 
-        def record(trial: TrialRecord) -> None:
-            nonlocal last_line
-            history = [{spec.task.valid_key: metric} for metric in trial.curve]
-            write_curves(curves / _file_name(trial.label, trial.variant, trial.trial), history)
-            ledger.add(trial)
-            update_bar(len(ledger), "")
+        def on_end(record: TrialRecord) -> None:
+            nonlocal last_line, n_ended
+            self._write_curve(record, self.draft.work)
+            n_ended = min(total, n_ended + 1)
+            update_bar(n_ended, "")
             if not progress.console.is_terminal and time.monotonic() > last_line + _LOG_SECONDS:
-                progress.say(f"{len(ledger):,} of {total:,} trials")
+                progress.say(f"{n_ended:,} of {total:,} trials")
                 last_line = time.monotonic()
 
+        records = []
+        storage = self.draft.work / "tune"
         with progress.bar("Trials", total) as update_bar:
-            self._run(remaining_trials(spec, variants, ledger), ledger, record, callbacks)
-        if len(ledger) < total:
-            raise RaytrainError(
-                f"the sweep ended after {len(ledger):,} of {total:,} trials; "
-                "repeat the command to resume"
-            )
-        curves.copy_to(self.draft.result / layout.TENSORBOARD)
-        return ledger
+            for experiment in experiments:
+                records += run_experiment(experiment, self.context, storage, on_end, callbacks)
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            list(pool.map(lambda record: self._write_curve(record, self.draft.result), records))
+        return records
 
-    def refit_best(self, ledger: Ledger) -> list[dict[str, Any]]:
+    def _write_curve(self, record: TrialRecord, folder: StoragePath) -> None:
+        history = [{self.context.spec.task.valid_key: metric} for metric in record.curve]
+        name = _file_name(record.label, record.variant, record.trial)
+        write_curves(folder / layout.TENSORBOARD / name, history)
+
+    def refit_best(self, records: Sequence[TrialRecord]) -> list[dict[str, Any]]:
         """Train the winners as runs of the result, and describe them for its manifest.
 
         Metrics on different data don't compare, so the best run is among the last variant's.
         """
         spec = self.context.spec
-        winners = self._winners_in_order(ledger)
+        winners = self._winners_in_order(records)
         last_variant = winners[-1].record.variant
         comparable = [winner for winner in winners if winner.record.variant == last_variant]
         best = min(comparable, key=lambda winner: spec.task.as_cost(winner.metric))
 
-        runs = {layout.BEST_RUN: self._config_to_save(best.record, spec.seeds[0])}
+        runs = {layout.BEST_RUN: self._config_to_save(best, spec.seeds[0])}
         descriptions = []
         for number, winner in enumerate(winners):
             record = winner.record
             kept = {}
             for seed in spec.seeds if spec.keep == "finalists" else ():
                 name = _file_name(record.label, record.variant, f"seed={seed}")
-                kept[f"{layout.FINALISTS}/{number}-{name}"] = self._config_to_save(record, seed)
+                kept[f"{layout.FINALISTS}/{number}-{name}"] = self._config_to_save(winner, seed)
             runs |= kept
             description = {
                 "label": record.label,
@@ -109,37 +98,42 @@ class Rounds:
                 "runs": list(kept),
             }
             descriptions.append(description)
-        self._make_runs(runs, ledger)
+        self._make_runs(runs)
         return descriptions
 
-    def _winners_in_order(self, ledger: Ledger) -> list[Winner]:
-        winners = ledger.winners()
+    def _winners_in_order(self, records: Sequence[TrialRecord]) -> list[Winner]:
+        winners = find_winners(records, self.context.spec.task)
         if not winners:
             self.draft.work.remove()
-            first = next(iter(ledger.values()))
-            raise RaytrainError(f"every trial failed. The first: {first.error}")
+            raise RaytrainError(f"every trial failed. The first: {records[0].error}")
         labels = [entry.label for entry in self.context.spec.models]
         keys = [(label, variant) for variant in self.context.variants for label in labels]
         return [winners[key] for key in keys if key in winners]
 
-    def _config_to_save(self, record: TrialRecord, seed: int) -> TrialConfig:
-        entry = next(entry for entry in self.context.spec.models if entry.label == record.label)
-        return trial_config(entry, record.variant, record.point, seed, record.settings, save=True)
+    def _config_to_save(self, winner: Winner, seed: int) -> TrialConfig:
+        """A trial that inherited weights goes on from its own, as its settings don't give them."""
+        record = winner.record
+        heirs = [each for each in winner.records if each.inherited and each.seed == seed]
+        task = self.context.spec.task
+        heirs.sort(key=lambda heir: task.as_cost(mean_metric([heir], task)))
+        continues = heirs[0].trial if heirs else None
+        config = TrialConfig(record.label, record.variant, seed, record.settings, record.point)
+        return replace(config, save=True, continues=continues)
 
-    def _make_runs(self, runs: dict[str, TrialConfig], ledger: Ledger) -> None:
+    def _make_runs(self, runs: dict[str, TrialConfig]) -> None:
         """Train those runs that no trial has saved yet, and copy all into the result by name."""
         folder_of = self.context.run_folder
-        configs = {config["trial"]: config for config in runs.values()}
-        missing = [each for trial, each in configs.items() if not is_reusable(folder_of(trial))]
+        distinct = {config.fingerprint: config for config in runs.values()}.values()
+        missing = [config for config in distinct if not is_reusable(folder_of(config))]
         if missing:
             progress.say(f"Training {len(missing)} winner(s) to the end")
-        records: list[TrialRecord] = []
-        self._run(iter(missing), ledger, records.append)
-        for record in records:
-            if record.error:
-                raise RaytrainError(
-                    f"the winning settings of {record.label} failed when trained to the end: "
-                    f"{record.error}"
-                )
+            experiment = listed_experiment("winners", self.context.spec, missing)
+            context = replace(self.context, journal=None, reports_every_epoch=False)
+            for record in run_experiment(experiment, context, self.draft.scratch, lambda _: None):
+                if record.error:
+                    raise RaytrainError(
+                        f"the winning settings of {record.label} failed when trained to the end: "
+                        f"{record.error}"
+                    )
         for name, config in runs.items():
-            folder_of(config["trial"]).copy_to(self.draft.result / name)
+            folder_of(config).copy_to(self.draft.result / name)

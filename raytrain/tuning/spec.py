@@ -32,7 +32,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-Search = Literal["grid", "one-at-a-time", "random", "optuna"]
+Search = Literal["grid", "one-at-a-time", "random", "optuna", "custom"]
 PrepareKey = Literal["train_share", "core", "split", "seed", "vocabulary", "max_aspects", "aspects"]
 Values = Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)]
 
@@ -217,6 +217,10 @@ class Spec(Settings):
             return {str(name): {} for name in _as_list(given)}
         return given
 
+    def entry(self, label: str) -> Entry:
+        """Return the model with this label."""
+        return next(entry for entry in self.models if entry.label == label)
+
     @property
     def task(self) -> Task:
         """The task of all the sweep's models."""
@@ -232,8 +236,13 @@ class Spec(Settings):
         return [dict(zip(self.prepare, each, strict=True)) for each in itertools.product(*options)]
 
 
-def read_spec(config: PathLike | Mapping[str, Any]) -> Spec:
-    """Read and check a sweep: a mapping, a YAML file, or the name of a built-in one."""
+def read_spec(
+    config: PathLike | Mapping[str, Any], *, has_searcher: bool = False, has_scheduler: bool = False
+) -> Spec:
+    """Read and check a sweep: a mapping, a YAML file, or the name of a built-in one.
+
+    A searcher or a scheduler that the caller has takes the place of the sweep's own.
+    """
     content = dict(config) if isinstance(config, Mapping) else read_yaml(_find(config))
     keys = [*Spec.model_fields, *_INHERITED]
     for key in content:
@@ -241,6 +250,12 @@ def read_spec(config: PathLike | Mapping[str, Any]) -> Spec:
             raise RaytrainError(f"the sweep has no key {key!r}{suggestion(str(key), keys)}")
     common = {key: content.pop(key) for key in _INHERITED if key in content}
     entries = [_read_entry(given, common) for given in _as_list(content.get("models", []))]
+    if has_searcher:
+        entries = [entry.model_copy(update={"search": "custom"}) for entry in entries]
+    elif any(entry.search == "custom" for entry in entries):
+        raise RaytrainError("`search: custom` needs a searcher, as in raytrain.tune(searcher=...)")
+    if has_scheduler:
+        content.pop("scheduler", None)
     spec = Spec.checked(content | {"models": entries}, "the sweep")
 
     labels = {entry.label for entry in entries}

@@ -1,180 +1,152 @@
-"""What Ray Tune runs: one fit, inside a reused actor or on workers of Ray Train."""
+"""The Trainable that Ray Tune runs. Its `training_iteration` is the epoch."""
 
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import ray
 import torch
 from ray import tune
 
-from raytrain.data.dataset import PreparedData
-from raytrain.data.shard import Shard
-from raytrain.distributed.group import ProcessGroup
-from raytrain.distributed.resources import Placement, set_threads
-from raytrain.errors import DivergedError, StorageError
+from raytrain.errors import DivergedError, RaytrainError, StorageError
 from raytrain.io.paths import StoragePath
-from raytrain.models.registry import model_class
-from raytrain.models.shipping import ShippedModels
 from raytrain.ops.allocator import tune_allocator
-from raytrain.training.fit import fit, load_shard
-from raytrain.training.job import Job
-from raytrain.training.memory import choose_data_device
-from raytrain.training.trainer import Metrics
-from raytrain.training.worker import Worker
-from raytrain.tuning.points import TrialConfig
-from raytrain.tuning.spec import Spec
+from raytrain.training.checkpoints import newest_checkpoint
+from raytrain.tuning.context import SweepContext
+from raytrain.tuning.fits import FitInActor, FitOnWorkers, TrialFit
 
-# A report waits for Tune's answer, so between ASHA's rungs they are spaced out.
-_REPORT_SECONDS = 1.0
-_POLL_SECONDS = 0.25
+Result = dict[str, Any]
+
+# A result waits for Tune's answer. So if nothing follows each epoch, quick ones share a result.
+_RESULT_SECONDS = 1.0
+_OWNER_FILE = "trial"  # In a checkpoint for Tune: the id of the trial that wrote it.
 
 
-@dataclass(frozen=True)
-class SweepContext:
-    """What all the trials of a sweep have in common."""
+class Trial(tune.Trainable):
+    """Trains one config after another, as Tune reuses its actor.
 
-    spec: Spec
-    variants: dict[str, PreparedData]
-    placement: Placement
-    work: StoragePath
-    shipped: ShippedModels
+    Each result has the epoch's losses and validation metric, the best metric so far, and:
 
-    def job(self, config: TrialConfig) -> Job:
-        """Return the job of a trial."""
-        entry = next(entry for entry in self.spec.models if entry.label == config["label"])
-        return Job(
-            model=entry.model,
-            preset=entry.preset or "default",
-            settings=entry.config(config["settings"]).model_dump(mode="json"),
-            data=self.variants[config["variant"]],
-            seed=config["seed"],
-            gpu_share=self.placement.gpus,
-        )
+    - `curve`: the validation metric of every epoch;
+    - `seconds`: the time that the trial has taken;
+    - `status` and `error`: how it ended, unless a scheduler stopped it;
+    - `inherited`: whether a scheduler has given it another trial's weights;
+    - `storage_error`: a failure that is not the trial's, and that stops the sweep.
+    """
 
-    def trial_folder(self, trial: str) -> StoragePath:
-        """Return where a trial keeps its checkpoints and messages, while it runs."""
-        return self.work / "running" / trial
+    def setup(  # type: ignore[override]
+        self, config: dict[str, Any], context: SweepContext, rows: dict[str, ray.ObjectRef]
+    ) -> None:
+        """Take what all trials have in common. `rows` has each variant's table of rows."""
+        tune_allocator()
+        context.shipped.install()
+        self.context = context
+        self.rows = rows
+        self.fit: TrialFit | None = None
+        self.reset_config(config)
 
-    def stop_file(self, trial: str) -> StoragePath:
-        """Return the file that asks a trial on several workers to stop."""
-        return self.trial_folder(trial) / "stop"
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Get ready for the next trial."""
+        self.cleanup()
+        self.trial = self.context.read_config(new_config)
+        self.checkpoints = self.context.checkpoints(self.trial, self.trial_id)
+        self.epoch = 0
+        self.inherited = False
+        self.started = time.monotonic()
+        return True
 
-    def run_folder(self, trial: str) -> StoragePath:
-        """Return where a trial with `save` writes its RUN."""
-        return self.work / "runs" / trial
+    def cleanup(self) -> None:
+        """Stop training."""
+        if self.fit:
+            self.fit.close()
+        self.fit = None
 
+    def step(self) -> Result:
+        """Train on. A failure is a result too, which spares the actor and its data."""
+        try:
+            return self._recall() or self._train()
+        except DivergedError as error:
+            return self._failure("diverged", str(error))
+        except (StorageError, OSError) as error:
+            return self._result() | {"storage_error": str(error)}
+        except RaytrainError as error:
+            return self._failure("refused", str(error))
+        except Exception as error:
+            uses_cuda = self.context.placement.gpus and self.context.placement.workers == 1
+            if uses_cuda or isinstance(error, torch.AcceleratorError):
+                raise  # After a fault, CUDA is of no use to this process. Tune ends the actor.
+            return self._failure("crashed", f"{type(error).__name__}: {error}")
 
-class _Reporter:
-    """Tells Tune of a trial's epochs: at each of ASHA's rungs, and now and then between."""
+    def _recall(self) -> Result | None:
+        journal = self.context.journal
+        return journal.find(self.trial) if journal and not self.epoch else None
 
-    def __init__(self, spec: Spec) -> None:
-        self.task = spec.task
-        self.asha = spec.scheduler
-        self.curve: list[float] = []
-        self.latest: Metrics = {}
-        self.started = self.last_report = time.monotonic()
+    def _train(self) -> Result:
+        fit = self.fit = self.fit or self._start_fit()
+        due = time.monotonic() + _RESULT_SECONDS
+        asha = self.context.spec.scheduler
+        while True:
+            while len(fit.history) <= self.epoch and not fit.is_done:
+                fit.advance()
+            self.epoch = min(self.epoch + 1, len(fit.history))
+            if fit.is_done and self.epoch == len(fit.history):
+                if self.inherited:
+                    fit.save_checkpoint()  # Its settings alone would not give this model again.
+                return self._result() | {"status": "finished", "done": True}
+            is_rung = asha is not None and asha.is_rung(self.epoch)
+            if self.context.reports_every_epoch or is_rung or time.monotonic() > due:
+                return self._result()
 
-    def update(self, history: list[Metrics]) -> None:
-        for metrics in history[len(self.curve) :]:
-            self.curve.append(metrics[self.task.valid_key])
-            self.latest = metrics
-            is_rung = self.asha is not None and self.asha.is_rung(len(self.curve))
-            if is_rung or time.monotonic() > self.last_report + _REPORT_SECONDS:
-                tune.report(self.result())
-                self.last_report = time.monotonic()
+    def _start_fit(self) -> TrialFit:
+        context = self.context
+        job = context.job(self.trial)
+        run = context.run_folder(self.trial) if self.trial.save else None
+        if self.trial.continues and not newest_checkpoint(self.checkpoints):
+            (self.checkpoints.parent / self.trial.continues).copy_to(self.checkpoints)
+        if context.placement.workers > 1:
+            return FitOnWorkers(
+                job, context.placement, context.shipped, checkpoints=self.checkpoints, run=run
+            )
+        rows = self.rows[self.trial.variant]
+        return FitInActor(job, context.placement, rows, checkpoints=self.checkpoints, run=run)
 
-    def result(self) -> dict[str, Any]:
-        return self.latest | {
-            "epoch": len(self.curve),
-            self.task.best_key: min(self.curve, key=self.task.as_cost, default=self.task.worst),
+    def _result(self) -> Result:
+        task = self.context.spec.task
+        history = self.fit.history[: self.epoch] if self.fit else []
+        curve = [metrics[task.valid_key] for metrics in history]
+        latest = history[-1] if history else {task.valid_key: task.worst}
+        return latest | {
+            "training_iteration": self.epoch,
+            task.best_key: min(curve, key=task.as_cost, default=task.worst),
+            "curve": curve,
             "seconds": time.monotonic() - self.started,
-            "curve": self.curve.copy(),
+            "inherited": self.inherited,
         }
 
+    def _failure(self, status: str, error: str) -> Result:
+        task = self.context.spec.task
+        return self._result() | {
+            task.best_key: task.worst,
+            "status": status,
+            "error": error,
+            "done": True,
+        }
 
-def run_trial(config: TrialConfig, context: SweepContext) -> None:
-    """Run one trial. A failure is reported as a result, which spares the actor and its data."""
-    tune_allocator()
-    context.shipped.install()
-    reporter = _Reporter(context.spec)
-    outcome = {"status": "finished"}
-    try:
-        if context.placement.workers > 1:
-            _on_workers(config, context, reporter)
-        else:
-            _in_this_actor(config, context, reporter)
-    except DivergedError as error:
-        outcome = {"status": "diverged", "error": str(error)}
-    except (StorageError, OSError) as error:
-        outcome = {"storage_error": str(error)}
-    except Exception as error:
-        outcome = {"status": "crashed", "error": f"{type(error).__name__}: {error}"}
-    tune.report(reporter.result() | outcome | {"done": True})
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Give Tune the newest checkpoint, for a scheduler that pauses or copies trials."""
+        Path(checkpoint_dir, _OWNER_FILE).write_text("" if self.inherited else self.trial_id)
+        if self.fit:
+            self.fit.save_checkpoint()
+        newest = newest_checkpoint(self.checkpoints)
+        if newest:
+            with suppress(FileNotFoundError):  # Its workers have removed it for a newer one.
+                newest.copy_to(StoragePath.of(checkpoint_dir) / newest.name)
 
-
-def _fit(
-    config: TrialConfig, context: SweepContext, worker: Worker, shard: Shard
-) -> Iterator[list[Metrics]]:
-    trial = config["trial"]
-    return fit(
-        context.job(config),
-        worker,
-        shard,
-        checkpoints=context.trial_folder(trial) / "checkpoints",
-        run=context.run_folder(trial) if config["save"] else None,
-        say=lambda message: None,
-    )
-
-
-_cached_shard: dict[tuple[Any, ...], Shard] = {}  # The one that this actor read last.
-
-
-def _in_this_actor(config: TrialConfig, context: SweepContext, reporter: _Reporter) -> None:
-    job = context.job(config)
-    data = job.data
-    set_threads(context.placement.cpus, data.total("reviews"))
-    worker = Worker(data, ProcessGroup(), torch.device("cuda" if context.placement.gpus else "cpu"))
-    device = choose_data_device(job, worker)
-    models = [model_class(entry.model) for entry in context.spec.models]
-    columns = tuple(sorted({name for model in models for name in model.columns}))
-    key = (data.manifest["fingerprint"], columns, device)
-    if key not in _cached_shard:
-        _cached_shard.clear()
-        _cached_shard[key] = data.read_shard(worker.buckets, columns, device)
-    for history in _fit(config, context, worker, _cached_shard[key]):
-        reporter.update(history)
-
-
-def _on_workers(config: TrialConfig, context: SweepContext, reporter: _Reporter) -> None:
-    """A file asks the workers to stop. Killing the trial would leave their resources held."""
-    from raytrain.training.ray_train import run_on_workers
-
-    job = context.job(config)
-    folder = context.trial_folder(config["trial"])
-    history_file = folder / "history.json"
-
-    def work(group: ProcessGroup, device: torch.device) -> list[Metrics]:
-        context.shipped.install()
-        worker = Worker(job.data, group, device)
-        history: list[Metrics] = []
-        due = 0.0
-        for history in _fit(config, context, worker, load_shard(job, worker)):
-            should_stop = False
-            if worker.is_leader and time.monotonic() > due:
-                history_file.write_json(history)
-                should_stop = context.stop_file(config["trial"]).exists()
-                due = time.monotonic() + _POLL_SECONDS
-            if worker.any(should_stop):
-                break
-        return history
-
-    reviews = job.data.total("reviews")
-    with ThreadPoolExecutor(1) as pool:
-        training = pool.submit(run_on_workers, work, context.placement, folder, reviews)
-        while wait([training], _POLL_SECONDS).not_done:
-            with suppress(OSError, ValueError):
-                reporter.update(history_file.read_json())
-        reporter.update(training.result())
+    def load_checkpoint(self, checkpoint_dir: Any) -> None:
+        """Go on from one of Tune's checkpoints, which may be another trial's."""
+        self.cleanup()
+        self.inherited = Path(checkpoint_dir, _OWNER_FILE).read_text() != self.trial_id
+        self.epoch = self.iteration
+        self.checkpoints.remove()
+        StoragePath.of(checkpoint_dir).copy_to(self.checkpoints)

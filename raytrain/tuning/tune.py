@@ -9,7 +9,7 @@ from typing import Any
 from raytrain.config import checks_types
 from raytrain.data.dataset import PreparedData
 from raytrain.distributed import cluster, resources
-from raytrain.errors import printable
+from raytrain.errors import RaytrainError, printable
 from raytrain.io import layout
 from raytrain.io.atomic import atomic_output, protect_inputs
 from raytrain.io.manifest import StoredFolder, fingerprint, write_manifest
@@ -19,9 +19,11 @@ from raytrain.models.registry import source_digest
 from raytrain.models.shipping import ShippedModels
 from raytrain.models.tasks import TASKS
 from raytrain.training.job import Job, require_trainable
-from raytrain.training.memory import estimate_memory
-from raytrain.tuning.ledger import Ledger
+from raytrain.training.memory import require_memory
+from raytrain.tuning.context import SweepContext
+from raytrain.tuning.journal import Journal
 from raytrain.tuning.loggers import connect_loggers, require_installed
+from raytrain.tuning.results import TrialRecord, trials_table
 from raytrain.tuning.spec import Spec, read_spec
 from raytrain.tuning.variants import make_variant, variant_name, wanted_changes
 
@@ -74,13 +76,17 @@ def tune(
     *,
     address: str | None = None,
     overwrite: bool = False,
+    searcher: Any = None,
+    scheduler: Any = None,
     callbacks: Sequence[Any] = (),
 ) -> Tuned:
     """Run the sweep `config`: a YAML file, the name of a built-in one, or a mapping.
 
-    Repeating the call resumes it. `callbacks` are Ray Tune's.
+    Repeating the call resumes it. `searcher`, `scheduler` and `callbacks` are Ray Tune's. The
+    first two take the place of the sweep's own, and each model and variant gets a copy of them.
     """
-    spec = read_spec(config)
+    _check_tune_objects(searcher, scheduler, callbacks)
+    spec = read_spec(config, has_searcher=searcher is not None, has_scheduler=scheduler is not None)
     source = PreparedData.open(data)
     sweep = StoragePath.of(out)
     all_changes = wanted_changes(spec, source)
@@ -91,8 +97,8 @@ def tune(
         nodes = stack.enter_context(resources.available_nodes(address, source.path, sweep))
         asked = spec.resources
         placement = resources.place_workers(nodes, asked.workers, asked.gpus, asked.cpus)
-        output = atomic_output(sweep, "sweep", overwrite=overwrite, job=_fingerprint(spec, source))
-        draft = stack.enter_context(output)
+        job = _fingerprint(spec, source, [searcher, scheduler])
+        draft = stack.enter_context(atomic_output(sweep, "sweep", overwrite=overwrite, job=job))
         variants = {
             variant_name(changes): make_variant(changes, source, draft.work / "data", address)
             for changes in all_changes
@@ -101,52 +107,79 @@ def tune(
             _require_trainable(spec, variant, placement, nodes)
 
         with cluster.connect(address):
-            from raytrain.tuning.rounds import Rounds  # These import Ray.
-            from raytrain.tuning.trial import SweepContext
+            from raytrain.tuning.experiments import plan_experiments  # These import Ray.
+            from raytrain.tuning.rounds import Rounds
 
-            shipped = ShippedModels.pack({entry.model for entry in spec.models})
-            for_trials = spec.model_copy(update={"loggers": {}})  # Their keys stay in this process.
-            context = SweepContext(for_trials, variants, placement, draft.work, shipped)
-            rounds = Rounds(context, draft, placement.jobs_at_once(nodes))
+            context = SweepContext(
+                spec=spec.model_copy(update={"loggers": {}}),
+                variants=variants,
+                placement=placement,
+                shipped=ShippedModels.pack({entry.model for entry in spec.models}),
+                work=draft.work,
+                journal=Journal(draft.work / "trials"),
+                reports_every_epoch=bool(searcher or scheduler or callbacks or spec.loggers),
+            )
+            rounds = Rounds(context, draft)
+            experiments = plan_experiments(spec, list(variants), searcher, scheduler)
             with connect_loggers(spec, sweep.name) as loggers:
-                ledger = rounds.search([*callbacks, *loggers])
-            winners = rounds.refit_best(ledger)
-        statuses = _write_results(draft.result, spec, source, ledger, winners)
+                records = rounds.search(experiments, [*callbacks, *loggers])
+            winners = rounds.refit_best(records)
+        statuses = _write_results(draft.result, spec, source, records, winners)
     return Tuned(str(sweep), spec.task.name, statuses, winners)
 
 
-def _fingerprint(spec: Spec, data: PreparedData) -> str:
+def _check_tune_objects(searcher: Any, scheduler: Any, callbacks: Sequence[Any]) -> None:
+    if searcher is None and scheduler is None and not callbacks:
+        return
+    from ray.tune import Callback
+    from ray.tune.schedulers import TrialScheduler
+    from ray.tune.search import SearchAlgorithm, Searcher
+
+    given = [
+        ("searcher", searcher, Searcher | SearchAlgorithm | None),
+        ("scheduler", scheduler, TrialScheduler | None),
+        *(("callbacks", callback, Callback) for callback in callbacks),
+    ]
+    for name, value, kind in given:
+        if not isinstance(value, kind):
+            raise RaytrainError(
+                f"tune: `{name}` takes an object of Ray Tune's, not {type(value).__name__}"
+            )
+
+
+def _fingerprint(spec: Spec, data: PreparedData, tune_objects: list[Any]) -> str:
     """Return a digest of all that decides the sweep's results."""
     settings = spec.model_dump(mode="json", exclude={"resources", "concurrency"})
     code = [source_digest(entry.model) for entry in spec.models]
-    return fingerprint([settings, code, data.identity])
+    kinds = [type(each).__name__ for each in tune_objects]
+    return fingerprint([settings, code, kinds, data.identity])
 
 
 def _require_trainable(
     spec: Spec, data: PreparedData, placement: resources.Placement, nodes: list[resources.Node]
 ) -> None:
-    """Check each model at its first point. A later one may need more, and then crashes alone."""
+    """Check each model at its first point. A later one that doesn't fit is refused alone."""
     for entry in spec.models:
         require_trainable(entry.model, data, placement.workers)
-        if not placement.gpus:
-            settings = entry.config(entry.first_point).model_dump(mode="json")
-            job = Job(entry.model, entry.preset or "default", settings, data, seed=0)
-            estimate_memory(job).require(placement.workers, nodes)
+        settings = entry.config(entry.first_point).model_dump(mode="json")
+        job = Job(entry.model, entry.preset or "default", settings, data, seed=0)
+        require_memory(job, placement, nodes)
 
 
 def _write_results(
     folder: StoragePath,
     spec: Spec,
     data: PreparedData,
-    ledger: Ledger,
+    records: list[TrialRecord],
     winners: list[dict[str, Any]],
 ) -> dict[str, int]:
     """Write the table of trials and the manifest. Returns how many trials ended in each way."""
-    checksums = {layout.TRIALS: (folder / layout.TRIALS).write_parquet(ledger.table())}
+    trials = trials_table(records, spec.task)
+    checksums = {layout.TRIALS: (folder / layout.TRIALS).write_parquet(trials)}
     for run in [layout.BEST_RUN, *(name for winner in winners for name in winner["runs"])]:
         of_run = StoredFolder.open(folder / run, "run").manifest["files"]
         checksums |= {f"{run}/{name}": checksum for name, checksum in of_run.items()}
-    statuses = dict(Counter[str](record.status for record in ledger.values()))
+    statuses = dict(Counter[str](record.status for record in records))
     one_at_a_time = [entry for entry in spec.models if entry.search == "one-at-a-time"]
     content = {
         "config": spec.model_dump(mode="json"),

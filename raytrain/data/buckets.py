@@ -1,0 +1,41 @@
+"""Reading DATA a bucket at a time. Ray's tasks do this, so it needs no torch."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+
+from raytrain.data import layout
+from raytrain.io.manifest import StoredFolder
+from raytrain.io.paths import REQUESTS_AT_ONCE
+
+BucketReader = Callable[[int], pa.Table]
+
+
+def read_fitted_rows(
+    folder: StoredFolder, bucket: int, columns: Sequence[str], *, all_rows: bool
+) -> pa.Table:
+    """Read a bucket's train and valid rows, and with `all_rows` its test rows, in order of user."""
+    table = folder.read_arrow(layout.shard_file(bucket)).select(columns)
+    if not all_rows:
+        return table
+    held_out = folder.read_arrow(layout.held_out_file(bucket)).select(columns)
+    order = [("user_key", "ascending"), ("item", "ascending")]
+    return pa.concat_tables([table, held_out]).sort_by(order)
+
+
+def read_together(read: BucketReader, buckets: Sequence[int]) -> pa.Table:
+    """Read several buckets into one table, in which each column is a single array."""
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return single_arrays(pa.concat_tables(pool.map(read, buckets)))
+
+
+def single_arrays(table: pa.Table) -> pa.Table:
+    """Join each column's chunks, unless it has only one. Lists get offsets of 64 bits for that."""
+    fields = [
+        field.with_type(pa.large_list(field.type.value_type))
+        if pa.types.is_list(field.type)
+        else field
+        for field in table.schema
+    ]
+    return table.cast(pa.schema(fields)).combine_chunks()

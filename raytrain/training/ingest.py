@@ -1,0 +1,55 @@
+"""Giving each worker of Ray Train the Dataset of its own buckets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ray.data
+from ray.data import DataIterator, Dataset
+from ray.train import DataConfig
+
+from raytrain.data.dataset import PreparedData
+from raytrain.data.datasource import BucketDatasource
+
+
+class SplitByBucket(DataConfig):
+    """Splits DATA's rows by bucket, anew whenever the number of workers changes.
+
+    Ray's own split would drop up to a row for each worker, and part a user's reviews.
+    """
+
+    def __init__(self, data: PreparedData, list_columns: Sequence[str]) -> None:
+        super().__init__(datasets_to_split=[])
+        self.data = data
+        self.read_bucket = data.bucket_reader(list_columns)
+
+    def all_rows(self) -> Dataset:
+        """Return the Dataset that is split. Like its parts, it reads nothing until it is used."""
+        return self._read(range(len(self.data.buckets)))
+
+    def configure(
+        self,
+        datasets: dict[str, Dataset],
+        world_size: int,
+        worker_handles: Any,
+        worker_node_ids: Any,
+        **kwargs: Any,
+    ) -> list[dict[str, DataIterator]]:
+        """Return each worker's iterator. One task on the worker's own node reads for it."""
+        (name,) = datasets
+        iterators = []
+        for rank, buckets in enumerate(self.data.assign_buckets(world_size)):
+            part = self._read(
+                buckets,
+                override_num_blocks=1,
+                num_cpus=0,  # The workers may hold all the CPUs, and they wait for their rows.
+                label_selector={"ray.io/node-id": worker_node_ids[rank]},
+            )
+            part.set_name(f"{name} of worker {rank}")
+            iterators.append({name: part.iterator()})
+        return iterators
+
+    def _read(self, buckets: Sequence[int], **options: Any) -> Dataset:
+        source = BucketDatasource("Buckets", self.read_bucket, buckets)
+        dataset: Dataset = ray.data.read_datasource(source, **options)
+        dataset.context.execution_options.preserve_order = True
+        return dataset
