@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from raytrain.data.downloads.fetching import fetch
     from raytrain.data.prepare import prepare
     from raytrain.data.readers.inspection import inspect
+    from raytrain.data.views import datasets
     from raytrain.evaluation.report.page import report
     from raytrain.evaluation.summary import evaluate
     from raytrain.inference.commands import explain, predict, recommend
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from raytrain.tuning.tune import tune
 
 _HOMES = {
+    "datasets": "data.views",
     "defaults": "models.registry",
     "demo": "cli.demo",
     "evaluate": "evaluation.summary",
@@ -40,6 +42,7 @@ _HOMES = {
 __all__ = [
     "DivergedError",
     "RaytrainError",
+    "datasets",
     "defaults",
     "demo",
     "evaluate",

@@ -8,7 +8,7 @@ import yaml
 from typer.main import get_command
 
 from raytrain.cli.main import app
-from raytrain.tuning.points import count_trials
+from raytrain.tuning.experiments import plan_experiments
 from raytrain.tuning.spec import read_spec
 from tests.support import ROOT, code_blocks
 
@@ -24,7 +24,8 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
 
 def test_the_example_sweep_is_valid():
     [example] = code_blocks("docs/sweeps.md", "yaml")
-    assert count_trials(read_spec(yaml.safe_load(example)), variants=2) == 12
+    experiments = plan_experiments(read_spec(yaml.safe_load(example)), ["60%", "80%"])
+    assert sum(experiment.n_trials for experiment in experiments) == 12
 
 
 @pytest.mark.parametrize("page", ["architecture.md", "extending.md"])

@@ -98,6 +98,7 @@ def calls(films, trained, tmp_path):
     out = tmp_path / "out"
     pair = {"user": "U000000001", "item": "F000000001"}
     needed = {
+        "datasets": {"data": films},
         "defaults": {"model": "mf"},
         "demo": {},
         "evaluate": {"run": run},

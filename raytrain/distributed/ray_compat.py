@@ -84,7 +84,7 @@ def trainer_class() -> Any:
 
     class UnwatchedTorchTrainer(TorchTrainer):
         def _create_default_callbacks(self) -> list[Any]:
-            callbacks = super()._create_default_callbacks()
+            callbacks = super()._create_default_callbacks()  # type: ignore[misc]
             return [each for each in callbacks if type(each) is not PlacementGroupCleanerCallback]
 
     return TorchTrainer if get_dashboard_url() else UnwatchedTorchTrainer

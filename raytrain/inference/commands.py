@@ -15,6 +15,7 @@ from raytrain.distributed.nodes import require_shared
 from raytrain.distributed.runner import RayRunner
 from raytrain.errors import RaytrainError, argument
 from raytrain.inference.explanation import Explanation
+from raytrain.inference.on_dataset import is_dataset, predict_dataset
 from raytrain.inference.predictions import PREDICTION_COLUMNS, predict_pairs, to_pandas
 from raytrain.inference.run import LoadedRun, load
 from raytrain.inference.stored_run import StoredRun, read_run_weights
@@ -28,6 +29,7 @@ from raytrain.ops.allocator import tune_allocator
 
 if TYPE_CHECKING:
     import pandas as pd
+    from ray.data import Dataset
 
 _USERS_A_TASK = 20_000
 _RAY_FROM_PAIRS = 2_000_000_000
@@ -44,19 +46,27 @@ def predict(
     columns: Columns = None,
     encoding: str | None = None,
     overwrite: bool = False,
-) -> "pd.DataFrame":
+) -> "pd.DataFrame | Dataset":
     """Predict for each (user, item) of `pairs`, in order, and write that to `out` if it is given.
 
     The authors of `reviews` are described by those reviews, and not by what the run knew of them.
+    A Ray Dataset of pairs gives a Dataset, with the predictions as further columns.
     """
+    if is_dataset(pairs) and out is not None:
+        raise RaytrainError(
+            "`out` is not for a Ray Dataset; write the result with one of its own methods, "
+            "such as `write_parquet`"
+        )
     model = load(run)
     path = _check_output(out, PREDICTION_COLUMNS, overwrite, model, pairs, reviews)
     named = readers.ReadOptions.checked({"columns": columns}, "predict").columns
     of_pairs = {role: name for role, name in named.items() if role in ("user", "item")}
-    table = readers.read_pairs(pairs, of_pairs, encoding=encoding)
     new_users = None
     if reviews is not None:
         new_users = model.with_reviews(reviews, domain=domain, columns=named, encoding=encoding)
+    if is_dataset(pairs):
+        return predict_dataset(model, pairs, of_pairs, new_users)
+    table = readers.read_pairs(pairs, of_pairs, encoding=encoding)
     found = predict_pairs(model, table, new_users)
     if path:
         writers.write_table(found, path)

@@ -24,17 +24,25 @@ def predict_pairs(run: StoredRun, pairs: pa.Table, new_users: StoredRun | None =
 
     `new_users` is the same run with other users, who take the place of any with the same id.
     """
-    found = _predict(run, pairs)
-    if new_users is not None:
-        is_new = (new_users.user_rows(pairs["user"]) >= 0).numpy()
-        if not is_new.any():
-            example = new_users.users[0].as_py()
-            raise RaytrainError(f"no pair is for an author of the reviews, such as {example!r}")
-        theirs = _predict(new_users, pairs)
-        columns = [pc.if_else(is_new, theirs[name], found[name]) for name in PREDICTION_COLUMNS]
-        found = pa.table(columns, PREDICTION_COLUMNS)
+    if new_users is not None and not (new_users.user_rows(pairs["user"]) >= 0).any():
+        example = new_users.users[0].as_py()
+        raise RaytrainError(f"no pair is for an author of the reviews, such as {example!r}")
+    found = predict_any_pairs(run, pairs, new_users)
     _require_some_known(run, found)
     return found
+
+
+def predict_any_pairs(
+    run: StoredRun, pairs: pa.Table, new_users: StoredRun | None = None
+) -> pa.Table:
+    """Like `predict_pairs`, for a part of the pairs, in which no id needs to be known."""
+    found = _predict(run, pairs)
+    if new_users is None:
+        return found
+    is_new = (new_users.user_rows(pairs["user"]) >= 0).numpy()
+    theirs = _predict(new_users, pairs)
+    columns = [pc.if_else(is_new, theirs[name], found[name]) for name in PREDICTION_COLUMNS]
+    return pa.table(columns, PREDICTION_COLUMNS)
 
 
 def _predict(run: StoredRun, pairs: pa.Table) -> pa.Table:

@@ -11,6 +11,7 @@ from raytrain.data.readers.options import Columns
 from raytrain.errors import RaytrainError
 from raytrain.inference import explanation
 from raytrain.inference.fold_in import fold_in
+from raytrain.inference.on_dataset import is_dataset, predict_dataset
 from raytrain.inference.predictions import predict_pairs, to_pandas
 from raytrain.inference.stored_run import StoredRun, read_run_weights
 from raytrain.inference.top_k import TopK
@@ -21,6 +22,7 @@ from raytrain.ops.allocator import tune_allocator
 
 if TYPE_CHECKING:
     import pandas as pd
+    from ray.data import Dataset
     from tensorly.cp_tensor import CPTensor
 
 
@@ -41,11 +43,14 @@ class LoadedRun(StoredRun):
     @checks_types
     def predict(
         self, pairs: readers.Input, *, columns: Columns = None, encoding: str | None = None
-    ) -> "pd.DataFrame":
+    ) -> "pd.DataFrame | Dataset":
         """Predict for each (user, item) of a file or a table, and say whether each id was known.
 
         The result is in the order of `pairs`. A pandas table's index and ids are kept as they are.
+        A Ray Dataset gives a Dataset, with the predictions as further columns.
         """
+        if is_dataset(pairs):
+            return predict_dataset(self, pairs, columns)
         table = readers.read_pairs(pairs, columns, encoding=encoding)
         return to_pandas(predict_pairs(self, table), pairs, columns)
 

@@ -78,7 +78,7 @@ class RayTrainRun:
 
     def close(self) -> None:
         """Free the queue. A `fit` that is still running fails at its workers' next report."""
-        ray.kill(self._queue.actor)
+        ray.kill(self._queue.actor)  # type: ignore[arg-type]
 
     def _fit(self, fewest_workers: int) -> None:
         checkpoints = self._loop.checkpoints
@@ -97,14 +97,18 @@ class RayTrainRun:
         loop = self._loop
         most_workers = loop.placement.workers
         split = SplitByBucket(loop.job.data, loop.job.model_class.columns)
-        is_elastic = fewest_workers < most_workers
+        # To a type checker, `ray.train` has the classes of its first version, hence the Any.
+        workers: Any = (
+            (fewest_workers, most_workers) if fewest_workers < most_workers else most_workers
+        )
+        callbacks: Any = [_ForwardReports(self._queue), _RestartOnlyAfterLosses()]
         return ray_compat.trainer_class()(
             lambda: loop(),
             torch_config=loop.group_config,
             datasets={REVIEWS: split.all_rows()},
             dataset_config=split,
             scaling_config=ray.train.ScalingConfig(
-                num_workers=(fewest_workers, most_workers) if is_elastic else most_workers,
+                num_workers=workers,
                 use_gpu=loop.placement.gpus > 0,
                 resources_per_worker=loop.placement.resources,
             ),
@@ -114,7 +118,7 @@ class RayTrainRun:
                 storage_filesystem=loop.checkpoints.filesystem,
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=KEPT_CHECKPOINTS),
                 failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
-                callbacks=[_ForwardReports(self._queue), _RestartOnlyAfterLosses()],
+                callbacks=callbacks,
             ),
         )
 

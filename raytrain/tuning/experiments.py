@@ -88,7 +88,7 @@ def plan_experiments(
     scheduler: TrialScheduler | None = None,
 ) -> list[Experiment]:
     """Return the sweep's experiments. Each gets a copy of the user's searcher and scheduler."""
-    experiments = []
+    experiments: list[Experiment] = []
     uncompared: list[TrialConfig] = []
     for variant in variants:
         for entry in spec.models:

@@ -55,7 +55,7 @@ def run_experiment(
         except tune.TuneError:
             bookkeeper.check_storage()
             raise
-        return [_record(result, context) for result in results]
+        return [_record(results[index], context) for index in range(len(results))]
 
     with ExitStack() as stack:
         stack.enter_context(environment(_VARIABLES | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}))

@@ -20,3 +20,21 @@ def test_workers_share_out_cores_and_take_gpus_when_there_are_any():
 def test_more_than_there_is_is_refused(node, workers, gpus, message):
     with pytest.raises(RaytrainError, match=message):
         place_workers([node], workers, gpus, None)
+
+
+def test_trials_are_packed_by_their_memory_too():
+    nodes = [Node(cpus=0, gpus=0, memory=90e9, reservable=60e9), Node(8, 0, 16e9, 2, 10e9)]
+    trial = Placement(workers=1, cpus=1, gpus=0).reserving(3e9, nodes)
+    assert trial.resources == {"CPU": 1, "memory": 3e9}
+    assert trial.jobs_at_once(nodes) == 6
+
+
+@pytest.mark.parametrize(("workers", "granted"), [(2, 10e9), (3, 5e9), (16, 1.25e9)])
+def test_no_more_memory_is_asked_for_than_ray_can_grant(workers, granted):
+    nodes = [Node(cpus=8, gpus=0, memory=16e9, count=2, reservable=10e9)]
+    placement = Placement(workers, cpus=1, gpus=0).reserving(12e9, nodes)
+    assert (placement.memory, placement.jobs_at_once(nodes)) == (granted, 1)
+
+
+def test_none_is_asked_of_nodes_whose_memory_the_autoscaler_does_not_know():
+    assert Placement(2, cpus=1, gpus=0).reserving(1e9, [CPUS]).resources == {"CPU": 1}

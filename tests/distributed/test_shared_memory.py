@@ -1,9 +1,11 @@
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import torch
 
 from raytrain.distributed import shared_memory
+from raytrain.distributed.group import WorkerLostError
 
 
 def on_workers(size, mount, work):
@@ -16,7 +18,7 @@ def on_workers(size, mount, work):
         return folder.result()
 
     def worker(rank):
-        with shared_memory.shared_memory_group(rank, size, mount, broadcast) as group:
+        with closing(shared_memory.join_shared_memory(rank, size, mount, broadcast)) as group:
             return work(group)
 
     with ThreadPoolExecutor(size) as pool:
@@ -49,5 +51,5 @@ def test_nobody_waits_for_a_worker_that_has_ended(leaver, tmp_path):
             group.all_reduce(torch.ones(3))
 
     futures = on_workers(3, tmp_path, work)
-    were_told = [isinstance(future.exception(), ConnectionError) for future in futures]
+    were_told = [isinstance(future.exception(), WorkerLostError) for future in futures]
     assert were_told == [rank != leaver for rank in range(3)]

@@ -1,30 +1,31 @@
-"""A sweep's file, its points and its ledger."""
+"""A sweep's file, its experiments, its journal and its results."""
 
-import os
-import signal
-import subprocess
+from dataclasses import replace
 
-import pandas as pd
 import pytest
-import yaml
 
 import raytrain
 from raytrain import RaytrainError, synthetic
 from raytrain.io.paths import StoragePath
 from raytrain.models import MODELS
 from raytrain.models.tasks import RANKING, RATING
-from raytrain.tuning.ledger import Ledger, TrialRecord
-from raytrain.tuning.points import count_trials, remaining_trials
+from raytrain.tuning.experiments import plan_experiments
+from raytrain.tuning.journal import Journal
+from raytrain.tuning.results import TrialRecord, find_winners, trials_table
 from raytrain.tuning.spec import BUILT_IN, read_spec
-from tests import breaking
+from raytrain.tuning.trial_config import TrialConfig
+
+
+def count_trials(spec):
+    return sum(experiment.n_trials for experiment in plan_experiments(spec, [""]))
 
 
 def test_every_built_in_sweep_is_valid_and_every_model_has_one():
     specs = {file.stem: read_spec(file.stem) for file in BUILT_IN.glob("*.yaml")}
     assert {f"best_{name.replace('-', '_')}" for name in MODELS} <= set(specs)
-    assert count_trials(specs["aae_rs_grid"], 1) == 3125
+    assert count_trials(specs["aae_rs_grid"]) == 3125
     # The paper's own point is in all five rows.
-    assert count_trials(specs["aae_rs_sensitivity"], 1) == 21
+    assert count_trials(specs["aae_rs_sensitivity"]) == 21
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,7 @@ def test_every_built_in_sweep_is_valid_and_every_model_has_one():
             {"search": "random", "space": {"rank": {"low": 1.5, "high": 4, "whole": True}}},
             "whole ends",
         ),
+        ({"search": "custom"}, "needs a searcher"),
         ({"scheduler": "hyperband"}, "write asha"),
         ({"prepare": {"train_share": [7]}}, "train_share=7"),
         ({"prepare": {"train_share": 0.5}}, "made from a table"),
@@ -67,23 +69,26 @@ def test_a_mistake_is_refused_before_any_trial(config, message, films, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
-def test_optuna_learns_and_a_resumed_search_repeats_nothing(tmp_path):
-    space = {"penalty": {"low": "1e-2", "high": 100, "log": True}, "bias_penalty": ["1e-1", 3]}
-    spec = read_spec(
-        {"models": ["mf"], "search": "optuna", "trials": 40, "space": space, "seeds": [0, 1]}
-    )
-    seen = []
-    for stop in (31, None):
-        ledger = Ledger(StoragePath.of(tmp_path), RATING)
-        for config in remaining_trials(spec, [""], ledger):
-            seen.append(config["settings"]["penalty"])
-            del config["save"]
-            ledger.add(TrialRecord(**config, status="finished", curve=[abs(seen[-1] - 7)]))
-            if len(seen) == stop:
-                break
-    assert len(seen) == len(ledger) == 80
-    assert len(set(seen)) == 40
-    assert ledger.winners()["mf", ""].record.settings["penalty"] == pytest.approx(7, abs=1.5)
+def test_only_trials_that_are_compared_have_experiments_of_their_own():
+    models = ["bias", "cmf", {"model": "mf", "space": {"rank": [1, 2, 3]}}]
+
+    def sizes(**more):
+        spec = read_spec({"models": models, "seeds": [0, 1]} | more)
+        return [experiment.n_trials for experiment in plan_experiments(spec, ["a", "b"])]
+
+    assert sizes() == [20]
+    assert sizes(scheduler="asha") == [6, 6, 8]
+    assert sizes(search="optuna", trials=5) == [10, 10, 8]
+
+
+def test_a_sampled_range_has_both_its_ends_and_values_as_the_model_holds_them():
+    space = {"rank": {"low": 1, "high": 3, "whole": True}, "bias_penalty": ["1e-1", 3]}
+    spec = read_spec({"models": ["mf"], "search": "random", "space": space})
+    [experiment] = plan_experiments(spec, [""])
+    drawn = {
+        key: set(experiment.param_space[key].sample(size=200, random_state=0)) for key in space
+    }
+    assert drawn == {"rank": {1, 2, 3}, "bias_penalty": {0.1, 3}}
 
 
 def record(model, point, settings, curve):
@@ -91,23 +96,32 @@ def record(model, point, settings, curve):
     return TrialRecord(trial, model, model, "", point, 0, settings, "finished", curve=curve)
 
 
-def test_models_may_share_the_name_of_a_setting(tmp_path):
-    ledger = Ledger(StoragePath.of(tmp_path), RATING)
-    ledger.add(record("aae-rs", 0, {"pull": "sum"}, [1.0]))
-    ledger.add(record("rb-jtf", 0, {"pull": 10.0}, [1.0]))
-    assert ledger.table()["pull"].to_pylist() == ["sum", "10.0"]
+def test_models_may_share_the_name_of_a_setting():
+    records = [record("aae-rs", 0, {"pull": "sum"}, [1]), record("rb-jtf", 0, {"pull": 10.0}, [1])]
+    assert trials_table(records, RATING)["pull"].to_pylist() == ["sum", "10.0"]
 
 
 @pytest.mark.parametrize(
     ("task", "column", "values", "point"),
     [(RATING, "valid_rmse", [0.1, 0.3], 0), (RANKING, "valid_ndcg", [0.2, 0.4], 1)],
 )
-def test_the_task_decides_which_trial_wins(task, column, values, point, tmp_path):
-    ledger = Ledger(StoragePath.of(tmp_path), task)
-    ledger.add(record("mf", 0, {}, [0.1, 0.2]))
-    ledger.add(record("mf", 1, {}, [0.4, 0.3]))
-    assert ledger.table()[column].to_pylist() == values
-    assert ledger.winners()["mf", ""].record.point == point
+def test_the_task_decides_which_trial_wins(task, column, values, point):
+    records = [record("mf", 1, {"rank": 2}, [0.4, 0.3]), record("mf", 0, {"rank": 1}, [0.1, 0.2])]
+    assert trials_table(records, task)[column].to_pylist() == values
+    assert find_winners(records, task)["mf", ""].record.point == point
+
+
+def test_a_point_is_judged_by_the_mean_of_its_seeds_and_fails_with_any_of_them():
+    curves = {1: [[0.1], [0.9]], 2: [[0.4], [0.5]], 3: [[0.2], [0.2]]}
+    records = [
+        replace(record("mf", None, {"rank": rank}, curve), seed=seed)
+        for rank, seeds in curves.items()
+        for seed, curve in enumerate(seeds)
+    ]
+    records[-1] = replace(records[-1], status="diverged", error="diverged in epoch 2")
+    winner = find_winners(records, RATING)["mf", ""]
+    assert (winner.record.settings, winner.metric) == ({"rank": 2}, pytest.approx(0.45))
+    assert trials_table(records, RATING)["point"].to_pylist() == [0, 0, 1, 1, 2, 2]
 
 
 @pytest.mark.parametrize(
@@ -120,14 +134,15 @@ def test_the_task_decides_which_trial_wins(task, column, values, point, tmp_path
     ],
     ids=["altered value", "altered key", "cut off", "zeroed"],
 )
-def test_a_damaged_record_of_a_trial_is_passed_over_aloud(spoil, tmp_path, capsys):
-    ledger = Ledger(StoragePath.of(tmp_path), RATING)
-    ledger.add(record("mf", 0, {}, [1.0]))
-    ledger.add(record("mf", 1, {}, [1.5]))
-    file = tmp_path / "mf-1.json"
+def test_a_damaged_result_in_the_journal_is_not_used(spoil, tmp_path):
+    journal = Journal(StoragePath.of(tmp_path))
+    config = TrialConfig("mf", "", seed=0)
+    journal.add(config, {"curve": [1.5]})
+    assert journal.find(config) == {"curve": [1.5]}
+    assert journal.find(replace(config, seed=1)) is None
+    [file] = tmp_path.iterdir()
     file.write_bytes(spoil(file.read_bytes()))
-    assert list(Ledger(StoragePath.of(tmp_path), RATING)) == ["mf-0"]
-    assert "Passing over the record mf-1.json" in capsys.readouterr().err
+    assert journal.find(config) is None
 
 
 def test_variants_are_not_prepared_from_changed_files(tmp_path):
@@ -137,21 +152,3 @@ def test_variants_are_not_prepared_from_changed_files(tmp_path):
     rows.assign(rating=6 - rows.rating).to_csv(tmp_path / "rows.csv")
     with pytest.raises(RaytrainError, match="have changed"):
         raytrain.tune({"models": ["mf"], "prepare": {"train_share": 0.5}}, data, tmp_path / "sweep")
-
-
-def test_a_killed_sweep_resumes_without_repeating_trials(films, command, tmp_path):
-    config = {"models": ["aae-rs"], "settings": {"epochs": 5}, "space": {"hidden": [*range(2, 22)]}}
-    (tmp_path / "c.yaml").write_text(yaml.safe_dump(config))
-    line = ["tune", "c.yaml", str(films), "--out", "sweep"]
-    partial = tmp_path / "sweep.partial"
-    first = subprocess.Popen([*breaking.RAYTRAIN, *line], cwd=tmp_path, start_new_session=True)
-    breaking.wait_until(lambda: len(list(partial.glob("work*/trials/*"))) >= 4, first)
-    os.killpg(first.pid, signal.SIGKILL)
-    first.wait()
-    ledger = Ledger(StoragePath.of(next(partial.glob("work*/trials"))), RATING)
-    before = {trial: record.seconds for trial, record in ledger.items()}
-
-    assert f"{len(before)} are done already" in command(*line).stderr
-    after = pd.read_parquet(tmp_path / "sweep" / "trials.parquet").set_index("trial")
-    assert sorted(after.hidden) == config["space"]["hidden"]
-    assert after.seconds[list(before)].to_dict() == before
