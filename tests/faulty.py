@@ -38,7 +38,7 @@ class Faulty(Bias):
             "epoch": epoch,
             "rank": group.rank,
             "pid": os.getpid(),
-            "memory": ray.get_runtime_context().get_assigned_resources().get("memory", 0),
+            "memory": _reserved_memory(),
             "words_mapped_from": _mapped_file(words.values.buffers()[1]),
         }
         with Path(self.config.log).open("a") as log:
@@ -51,6 +51,10 @@ class Faulty(Bias):
             if self.config.fault == "exit":
                 os._exit(1)
         return super().train_epoch(epoch)
+
+
+def _reserved_memory():
+    return ray.util.get_current_placement_group().bundle_specs[-1].get("memory", 0)
 
 
 def _mapped_file(buffer: pa.Buffer):

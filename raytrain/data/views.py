@@ -28,7 +28,7 @@ def datasets(data: PathLike, *, split: Split = "train") -> "SplitDatasets":
 
 @dataclass(frozen=True)
 class SplitDatasets:
-    """The rows of one split, of both domains. An index is a row of `items`, `words` or `aspects`."""
+    """One split, of both domains. An index is a row of `items`, `words` or `aspects`."""
 
     folder: StoredFolder
     split: Split

@@ -5,8 +5,10 @@ tests/distributed/test_ray_compat.py fails when a release of Ray moves or change
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+_ABORT_SECONDS = 5.0
 
 
 @contextmanager
@@ -71,20 +73,38 @@ def keeping_sigterm_handler() -> Iterator[None]:
 
 
 def trainer_class() -> Any:
-    """Return TorchTrainer or, on a Ray with no dashboard, a subclass that doesn't wait for one.
+    """Return a TorchTrainer that lets an interrupt through, and doesn't wait for a dashboard.
 
-    Ray Train starts an actor that watches the run through the dashboard's API. Without that, it
-    holds up the end of every run by 12 seconds.
+    - Ray Train's handler of Ctrl-C exits the program, with a status that says nothing of it.
+    - Ray Train starts an actor that watches the run through the dashboard's API. With no
+      dashboard, that holds up the end of every run by 12 seconds.
     """
+    import ray
     from ray._private.worker import get_dashboard_url
     from ray.train.torch import TorchTrainer
     from ray.train.v2._internal.callbacks.placement_group_callback import (
         PlacementGroupCleanerCallback,
     )
 
-    class UnwatchedTorchTrainer(TorchTrainer):
+    class InterruptibleTorchTrainer(TorchTrainer):
+        controller: Any = None
+
+        def _register_sigint_handler(self, controller: Any) -> None:
+            self.controller = controller
+
         def _create_default_callbacks(self) -> list[Any]:
-            callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+            callbacks: list[Any] = super()._create_default_callbacks()  # type: ignore[misc]
+            if get_dashboard_url():
+                return callbacks
             return [each for each in callbacks if type(each) is not PlacementGroupCleanerCallback]
 
-    return TorchTrainer if get_dashboard_url() else UnwatchedTorchTrainer
+        def fit(self) -> Any:
+            try:
+                return super().fit()
+            except (KeyboardInterrupt, SystemExit):
+                if self.controller:
+                    with suppress(ray.exceptions.RayError):  # It answers by exiting.
+                        ray.get(self.controller.abort.remote(), timeout=_ABORT_SECONDS)
+                raise
+
+    return InterruptibleTorchTrainer

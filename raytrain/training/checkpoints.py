@@ -10,7 +10,6 @@ from raytrain.training.integrity import read_checked_json, write_checked_json
 from raytrain.training.trainer import TrainerState
 from raytrain.training.worker import Worker
 
-KEPT_CHECKPOINTS = 2
 _PREFIX = "epoch-"
 _INDEX = "index.json"  # It is written last, and marks a checkpoint as complete.
 _SHORTEST_INTERVAL = 5.0  # Seconds.
@@ -58,8 +57,8 @@ class Checkpointer:
 
     def _remove_older(self, checkpoint: StoragePath) -> None:
         older = [old for old in _checkpoints_in(self.folder) if old.name < checkpoint.name]
-        backups = [old for old in older if (old / _INDEX).exists()][1 - KEPT_CHECKPOINTS :]
-        for old in set(older) - set(backups):
+        backup = [old for old in older if (old / _INDEX).exists()][-1:]
+        for old in set(older) - set(backup):
             old.remove()
 
     def resume(self, say: Callable[[str], None]) -> TrainerState:

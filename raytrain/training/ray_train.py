@@ -1,8 +1,7 @@
 """Running a job on Ray Train's TorchTrainer."""
 
-import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -16,9 +15,9 @@ from raytrain.distributed.rendezvous import GroupConfig
 from raytrain.distributed.resources import Placement
 from raytrain.errors import RaytrainError, StorageError, WorkerError
 from raytrain.io.paths import StoragePath, storage_errors
-from raytrain.io.process import restoring_handler, silenced
+from raytrain.io.process import silenced
 from raytrain.models.shipping import ShippedModels
-from raytrain.training.checkpoints import KEPT_CHECKPOINTS, remove_other_files
+from raytrain.training.checkpoints import remove_other_files
 from raytrain.training.ingest import SplitByBucket
 from raytrain.training.job import Job
 from raytrain.training.train_loop import REVIEWS, TooFewWorkersError, TrainLoop
@@ -82,12 +81,10 @@ class RayTrainRun:
 
     def _fit(self, fewest_workers: int) -> None:
         checkpoints = self._loop.checkpoints
-        with storage_errors(f"write {checkpoints}"), ExitStack() as stack:
+        with storage_errors(f"write {checkpoints}"), silenced("ray.train"):
             # Ray Train would refuse to start if its list of checkpoints were cut off or out of
             # date. The workers find the newest sound checkpoint without it.
             remove_other_files(checkpoints)
-            stack.enter_context(silenced("ray.train"))
-            stack.enter_context(_interruptible())
             try:
                 self._trainer(fewest_workers).fit()
             except ray.train.TrainingFailedError as error:
@@ -116,7 +113,6 @@ class RayTrainRun:
                 name=loop.checkpoints.name,
                 storage_path=loop.checkpoints.parent.path,
                 storage_filesystem=loop.checkpoints.filesystem,
-                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=KEPT_CHECKPOINTS),
                 failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
                 callbacks=callbacks,
             ),
@@ -153,15 +149,3 @@ def _cause_of(error: Exception, checkpoints: StoragePath) -> Exception:
     return RaytrainError(
         f"the workers failed repeatedly; the same command resumes. Last: {last_line}"
     )
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """On Ctrl-C, Ray Train stops its workers and exits with status 0. Raise the usual instead."""
-    with restoring_handler(signal.SIGINT):
-        try:
-            yield
-        except SystemExit as request:
-            if request.code:
-                raise
-            raise KeyboardInterrupt from None

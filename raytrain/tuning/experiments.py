@@ -99,6 +99,8 @@ def plan_experiments(
                 experiments.append(
                     _sampled(name, spec, entry, variant, own_searcher, own_scheduler)
                 )
+            elif scheduler and entry.search == "grid" and len(entry.points()) > 1:
+                experiments.append(_grid(name, spec, entry, variant, own_scheduler))
             elif own_scheduler and len(entry.points()) > 1:
                 configs = _listed(spec, entry, variant, shuffled=True)
                 experiments.append(listed_experiment(name, spec, configs, own_scheduler))
@@ -121,6 +123,27 @@ def _listed(spec: Spec, entry: Entry, variant: str, *, shuffled: bool) -> list[T
         for seed in spec.seeds
         for number, point in points
     ]
+
+
+def _grid(
+    name: str, spec: Spec, entry: Entry, variant: str, scheduler: TrialScheduler | None
+) -> Experiment:
+    """Return Tune's own grid. Some of its schedulers, such as PBT, take no other searcher."""
+    points = entry.points()
+    random.Random(0).shuffle(points)
+    values = {key: {repr(point[key]): point[key] for point in points} for key in entry.space}
+    grids = {key: tune.grid_search(list(distinct.values())) for key, distinct in values.items()}
+    seeds: Any = tune.grid_search(spec.seeds)
+    return Experiment(
+        name=name,
+        entries=[entry],
+        variants=[variant],
+        n_trials=len(points) * len(spec.seeds),
+        searcher=BasicVariantGenerator(),
+        num_samples=1,
+        param_space=TrialConfig(entry.label, variant, seeds, grids).to_tune(),
+        scheduler=scheduler,
+    )
 
 
 def _sampled(

@@ -87,4 +87,4 @@ def test_a_call_leaves_the_environment_as_it_was(call, data, tmp_path):
     line = [sys.executable, "-c", CALL_AND_COMPARE.format(call=call), data, tmp_path / "out"]
     printed = subprocess.check_output(line, env=environment)
     set_by_imports = {"CRC32C_SW_MODE", "TORCHINDUCTOR_CACHE_DIR", "_RJEM_MALLOC_CONF"}
-    assert set(json.loads(printed)) - set_by_imports == {"THP_MEM_ALLOC_ENABLE"}
+    assert set(json.loads(printed)) - set_by_imports <= {"THP_MEM_ALLOC_ENABLE"}

@@ -10,9 +10,11 @@ import pytest
 
 import raytrain
 from raytrain import DivergedError, RaytrainError
+from raytrain.data.dataset import PreparedData
 from raytrain.distributed.resources import Node
 from raytrain.io.paths import StoragePath
 from raytrain.training.memory import MemoryEstimate
+from raytrain.training.session import Session
 from tests.breaking import unpack_format_1
 from tests.support import reviews, rows_of
 
@@ -178,3 +180,29 @@ def test_the_advised_number_of_workers_is_the_fewest_that_fit():
     estimate.require(8, [machine])
     with pytest.raises(RaytrainError, match=r"It needs 8 worker\(s\) with 16.0 GB each"):
         estimate.require(7, [machine])
+
+
+@pytest.mark.parametrize("moment", ["before it is read", "during training"])
+@pytest.mark.parametrize("release", ["this", "format 1"])
+def test_a_run_uses_one_version_of_its_data_or_stops(release, moment, tmp_path, monkeypatch):
+    if release == "this":
+        data = raytrain.prepare(reviews("films", 2000), tmp_path / "data", buckets=2).path
+    else:
+        data = unpack_format_1(tmp_path) / "data"
+    undisturbed = raytrain.evaluate(raytrain.train("bias", data, tmp_path / "undisturbed"))
+    owner, name = (
+        (PreparedData, "read_shard") if moment == "before it is read" else (Session, "finish")
+    )
+    original = getattr(owner, name)
+
+    def after_preparing_again(*arguments):
+        raytrain.prepare(reviews("films", 2000), data, buckets=2, seed=1, overwrite=True)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, after_preparing_again)
+    if moment == "before it is read":
+        with pytest.raises(RaytrainError, match="was replaced or removed while it was in use"):
+            raytrain.train("bias", data, tmp_path / "run")
+    else:
+        run = raytrain.train("bias", data, tmp_path / "run")
+        assert raytrain.evaluate(run).rmse == undisturbed.rmse

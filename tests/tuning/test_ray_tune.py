@@ -4,12 +4,16 @@ import json
 
 import pandas as pd
 import pytest
+import ray
 from ray import tune
+from ray.tune.schedulers import HyperBandScheduler, PopulationBasedTraining
+from ray.tune.search.optuna import OptunaSearch
 from tensorboardX.proto.event_pb2 import Event
 
 import raytrain
 from raytrain import RaytrainError, synthetic
-from tests.support import WORLD
+from tests.faulty import Faulty, entries
+from tests.support import WORLD, make_trainer
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -122,5 +126,89 @@ def test_mlflow_gets_each_trial_or_a_plain_refusal(films, tmp_path, monkeypatch)
         raytrain.tune(config | misspelt, films, tmp_path / "typo")
     logging = {"loggers": {"mlflow": {"tracking_uri": address}}}
     done = raytrain.tune(config | logging, films, tmp_path / "ranks")
-    logged = mlflow.search_runs(experiment_names=["ranks"])["metrics.best_rmse"]
-    assert sorted(logged) == pytest.approx(sorted(trials_of(done).valid_rmse), rel=1e-4)
+    logged = mlflow.search_runs(experiment_names=["ranks"]).sort_values("params.rank")
+    for run_id, curve in zip(logged.run_id, trials_of(done).curve, strict=True):
+        steps = mlflow.MlflowClient().get_metric_history(run_id, "valid_rmse")
+        assert {each.step: each.value for each in steps} == pytest.approx(dict(enumerate(curve, 1)))
+
+
+def test_a_users_searcher_and_a_scheduler_that_pauses_trials(films, tmp_path):
+    config = {
+        "models": ["mf"],
+        "settings": {"epochs": 6, "patience": None, "bayesian": False},
+        "space": {"penalty": {"low": 0.01, "high": 100, "log": True}},
+        "trials": 8,
+    }
+    searcher = OptunaSearch(points_to_evaluate=[{"penalty": 7.0}], seed=0)
+    scheduler = HyperBandScheduler(max_t=4, reduction_factor=2, stop_last_trials=False)
+    saved = []
+
+    class Listener(tune.Callback):
+        def on_trial_save(self, iteration, trials, trial, **info):
+            saved.append(trial.trial_id)
+
+    options = {"searcher": searcher, "scheduler": scheduler, "callbacks": [Listener()]}
+    done = raytrain.tune(config, films, tmp_path / "sweep", **options)
+    assert saved
+    found = trials_of(done)
+    assert 7.0 in set(found.penalty)
+    assert set(found.status) == {"finished", "stopped"}
+    # A trial that was paused has the curve of one that never was.
+    for trial in found.itertuples():
+        settings = config["settings"] | {"penalty": trial.penalty}
+        trainer = make_trainer("mf", films, settings=settings)
+        curve = [metrics["valid_rmse"] for metrics in trainer.epochs()]
+        assert list(trial.curve) == pytest.approx(curve[: trial.epochs_run], abs=1e-4)
+
+
+def test_the_winner_of_population_based_training_keeps_the_weights_it_inherited(films, tmp_path):
+    config = {
+        "models": ["aae-rs"],
+        "settings": {"epochs": 6, "patience": None, "table_rate": None},
+        "space": {"learning_rate": [1e-9, 1e-4]},
+    }
+    scheduler = PopulationBasedTraining(
+        time_attr="training_iteration",
+        perturbation_interval=3,
+        quantile_fraction=0.5,
+        custom_explore_fn=lambda config: config | {"learning_rate": 0.01},
+        synch=True,
+    )
+    done = raytrain.tune(config, films, tmp_path / "sweep", scheduler=scheduler)
+    donor, heir = trials_of(done).sort_values("learning_rate").itertuples()
+    assert (donor.learning_rate, heir.learning_rate) == (1e-4, 0.01)
+    assert list(heir.curve[:3]) == list(donor.curve[:3])
+    assert heir.valid_rmse < donor.valid_rmse
+    history = pd.read_parquet(f"{done.best}/history.parquet")
+    assert list(history.valid_rmse) == list(heir.curve)
+
+
+def test_a_failure_ends_its_trial_alone_and_a_cuda_fault_its_actor_too(films, tmp_path):
+    log = tmp_path / "log"
+    config = {
+        "models": [
+            {"model": Faulty, "space": {"fault": ["bug", "cuda", "exit", ""]}},
+            {"model": Faulty, "label": "large", "space": {"bytes_a_review": [0, 1e12]}},
+        ],
+        "settings": {"log": str(log), "epochs": 3},
+    }
+    found = trials_of(raytrain.tune(config, films, tmp_path / "sweep"))
+    assert found.status.tolist() == ["finished", "refused", *["crashed"] * 3, "finished"]
+    assert "GB of memory" in found.error[1]
+    assert found.error[2] == "LookupError: no such layer"
+    assert "an illegal memory access" in found.error[3]
+    assert "process died" in found.error[4]
+
+    # Each trial asks for what the largest needs, which leaves room for one actor.
+    epochs = pd.DataFrame(entries(log))
+    assert epochs.memory[0] == ray.cluster_resources()["memory"]
+    assert epochs.query("fault == 'bug'").pid.iloc[0] == epochs.query("fault == 'cuda'").pid.iloc[0]
+    last_of_each_process = epochs.groupby("pid").tail(1).index
+    assert set(epochs.query("fault == 'cuda' and epoch == 2").index) <= set(last_of_each_process)
+
+
+def test_trials_map_their_words_from_rays_object_store(films, tmp_path):
+    log = tmp_path / "log"
+    config = {"models": [Faulty], "settings": {"log": str(log)}, "space": {"tag": [1, 2]}}
+    raytrain.tune(config, films, tmp_path / "sweep")
+    assert all("plasma" in entry["words_mapped_from"] for entry in entries(log))
