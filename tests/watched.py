@@ -89,8 +89,7 @@ def _main(command, send, when):
             if send and any(when in line for pid, line in running.items() if pid != process.pid):
                 (os.killpg if send == signal.SIGINT else os.kill)(process.pid, send)
                 send = None
-        # The orphans of a killed command have to notice first.
-        settled = time.monotonic() + (90 if process.returncode == -signal.SIGKILL else 5)
+        settled = time.monotonic() + 5
         while _running() and time.monotonic() < settled:
             time.sleep(0.1)
         errors.seek(0)

@@ -1,6 +1,6 @@
-"""Reading DATA a bucket at a time. Ray's tasks do this, so it needs no torch."""
+"""Dealing DATA's buckets out, and reading them. Ray's tasks do this, so it needs no torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -10,6 +10,21 @@ from raytrain.io.manifest import StoredFolder
 from raytrain.io.paths import REQUESTS_AT_ONCE
 
 BucketReader = Callable[[int], pa.Table]
+BucketSizes = Sequence[Mapping[str, int]]  # Each bucket's numbers of `reviews` and `words`.
+
+_WORDS_A_REVIEW = 50  # So many words cost a worker about as much as one review.
+
+
+def deal_buckets(sizes: BucketSizes, workers: int) -> list[list[int]]:
+    """Return each worker's buckets. The largest go first, each to the worker with the least."""
+    costs = [size["reviews"] + size["words"] / _WORDS_A_REVIEW for size in sizes]
+    shares: list[list[int]] = [[] for _ in range(workers)]
+    loads = [0.0] * workers
+    for bucket in sorted(range(len(costs)), key=lambda bucket: -costs[bucket]):
+        worker = min(range(workers), key=lambda worker: (loads[worker], len(shares[worker])))
+        shares[worker].append(bucket)
+        loads[worker] += costs[bucket]
+    return [sorted(share) for share in shares]
 
 
 def read_fitted_rows(

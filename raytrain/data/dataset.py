@@ -1,6 +1,6 @@
 """DATA, opened for training: which buckets each worker takes, and their rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,12 +11,10 @@ import pyarrow.compute as pc
 import torch
 
 from raytrain.data import layout
-from raytrain.data.buckets import read_fitted_rows, read_together
+from raytrain.data.buckets import BucketReader, deal_buckets, read_fitted_rows, read_together
 from raytrain.data.shard import BASE_COLUMNS, Catalogue, DataInfo, Shard
 from raytrain.io.manifest import StoredFolder
 from raytrain.io.paths import PathLike, StoragePath
-
-_WORDS_A_REVIEW = 50  # So many words cost a worker about as much as one review.
 
 
 @dataclass(frozen=True)
@@ -70,22 +68,15 @@ class PreparedData:
         return sum(bucket[what] for bucket in self.buckets)
 
     def assign_buckets(self, workers: int) -> list[list[int]]:
-        """Deal the buckets out: the largest first, each to the worker with the least so far."""
-        costs = [bucket["reviews"] + bucket["words"] / _WORDS_A_REVIEW for bucket in self.buckets]
-        shares: list[list[int]] = [[] for _ in range(workers)]
-        loads = [0.0] * workers
-        for bucket in sorted(range(len(costs)), key=lambda bucket: -costs[bucket]):
-            worker = min(range(workers), key=lambda worker: (loads[worker], len(shares[worker])))
-            shares[worker].append(bucket)
-            loads[worker] += costs[bucket]
-        return [sorted(share) for share in shares]
+        """Return each worker's buckets."""
+        return deal_buckets(self.buckets, workers)
 
     def read_items(self, columns: list[str] | None = None) -> pa.Table:
         """Read the id, domain and key of each row of a table by item."""
         names = [layout.ITEMS, layout.HELD_OUT_ITEMS] if self.all_rows else [layout.ITEMS]
         return pa.concat_tables(self.folder.read_parquet(name, columns) for name in names)
 
-    def bucket_reader(self, list_columns: Sequence[str]) -> Callable[[int], pa.Table]:
+    def bucket_reader(self, list_columns: Sequence[str]) -> BucketReader:
         """Return a function that reads a bucket's rows to fit: the base columns and these."""
         columns = [*BASE_COLUMNS, *list_columns]
         return partial(read_fitted_rows, self.folder, columns=columns, all_rows=self.all_rows)

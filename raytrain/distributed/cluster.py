@@ -6,11 +6,11 @@ import secrets
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from raytrain.distributed import ray_compat
 from raytrain.errors import COMMAND_LINE, RaytrainError, argument
-from raytrain.io.process import environment, restoring_handler
+from raytrain.io.process import environment, mortal_process_group, restoring_handler
 
 PRIVATE_LABEL = "raytrain-private"  # On the one node of a Ray that we have started.
 
@@ -31,6 +31,9 @@ _PRIVATE = {
     # One process fewer to start; nobody preempts this machine.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",  # There is no dashboard to show it.
+    # Workers stay in the group that is killed when the command ends. Left to themselves, they can
+    # wait for ever after a `kill -9`: in many containers nothing reaps their dead parent.
+    "RAY_process_group_cleanup_enabled": "0",
     "RAY_AUTH_MODE": "token",
     # Otherwise Ray leaves a token in the user's home, and says so.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -69,21 +72,21 @@ def connect(address: str | None = None, *, cpus: int | None = None) -> Iterator[
             yield
             return
         ray_compat.forget_token()
-        try:
+        with ExitStack() as stack:
+            process_group = stack.enter_context(mortal_process_group()) if is_private else None
+            stack.callback(ray.shutdown, wait_for_processes=True)
             with restoring_handler(signal.SIGTERM), ray_compat.keeping_sigterm_handler():
-                if is_private:
-                    _start_private(cpus)
+                if process_group:
+                    _start_private(cpus, process_group)
                 else:
                     _join(str(address))
             yield
-        finally:
-            ray.shutdown(wait_for_processes=True)
 
 
-def _start_private(cpus: int | None) -> None:
+def _start_private(cpus: int | None, process_group: int) -> None:
     import ray
 
-    with ray_compat.starting_alone():
+    with ray_compat.starting_alone(process_group):
         ray.init(
             address="local",
             num_cpus=cpus,

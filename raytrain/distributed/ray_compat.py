@@ -6,6 +6,7 @@ tests/distributed/test_ray_compat.py fails when a release of Ray moves or change
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 _ABORT_SECONDS = 5.0
@@ -26,17 +27,21 @@ def _do_nothing(*args: Any, **kwargs: Any) -> None:
 
 
 @contextmanager
-def starting_alone() -> Iterator[None]:
-    """Make `ray.init` start a node that contacts nothing and listens on loopback only.
+def starting_alone(process_group: int) -> Iterator[None]:
+    """Make `ray.init` start a node that contacts nothing, listens on loopback, and can be ended.
 
     - The dashboard's process asks cloud metadata services where it runs, even when the dashboard
       and usage statistics are off.
     - The autoscaler's process opens a port for metrics, and one node has no use for it.
     - Ray decides when it is imported whether to listen on every interface, and the user's program
       may have imported it before we could set the variable.
+    - Ray's processes would join the program's own process group. In `process_group`, they can be
+      killed together without it.
     """
-    from ray._private import ray_constants
+    from ray._private import ray_constants, services
     from ray._private.node import Node
+
+    start_in_group = partial(services.ConsolePopen, process_group=process_group)
 
     def start_no_dashboard(node: Node, **options: Any) -> None:
         node._webui_url = ""
@@ -45,6 +50,7 @@ def starting_alone() -> Iterator[None]:
         _replaced(Node, "start_api_server", start_no_dashboard),
         _replaced(Node, "start_monitor", _do_nothing),
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _replaced(services, "ConsolePopen", start_in_group),
     ):
         yield
 

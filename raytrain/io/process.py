@@ -1,8 +1,9 @@
-"""Changing this process's settings for the length of a block."""
+"""This process's settings and children, for the length of a block."""
 
 import logging
 import os
 import signal
+import subprocess
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -42,3 +43,15 @@ def restoring_handler(signal_number: int) -> Iterator[None]:
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal_number, handler)
+
+
+@contextmanager
+def mortal_process_group() -> Iterator[int]:
+    """Yield the id of a new process group, which is killed when the block or this process ends."""
+    # The shell's input ends when this process does, even by `kill -9`.
+    command = ["/bin/sh", "-c", "read line; kill -s KILL 0"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0) as leader:
+        try:
+            yield leader.pid
+        finally:
+            os.killpg(leader.pid, signal.SIGKILL)

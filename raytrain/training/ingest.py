@@ -7,7 +7,7 @@ import ray.data
 from ray.data import DataIterator, Dataset
 from ray.train import DataConfig
 
-from raytrain.data.dataset import PreparedData
+from raytrain.data.buckets import BucketReader, BucketSizes, deal_buckets
 from raytrain.data.datasource import BucketDatasource
 
 
@@ -17,14 +17,14 @@ class SplitByBucket(DataConfig):
     Ray's own split would drop up to a row for each worker, and part a user's reviews.
     """
 
-    def __init__(self, data: PreparedData, list_columns: Sequence[str]) -> None:
+    def __init__(self, sizes: BucketSizes, read_bucket: BucketReader) -> None:
         super().__init__(datasets_to_split=[])
-        self.data = data
-        self.read_bucket = data.bucket_reader(list_columns)
+        self.sizes = sizes
+        self.read_bucket = read_bucket
 
     def all_rows(self) -> Dataset:
         """Return the Dataset that is split. Like its parts, it reads nothing until it is used."""
-        return self._read(range(len(self.data.buckets)))
+        return self._read(range(len(self.sizes)))
 
     def configure(
         self,
@@ -37,7 +37,7 @@ class SplitByBucket(DataConfig):
         """Return each worker's iterator. One task on the worker's own node reads for it."""
         (name,) = datasets
         iterators = []
-        for rank, buckets in enumerate(self.data.assign_buckets(world_size)):
+        for rank, buckets in enumerate(deal_buckets(self.sizes, world_size)):
             part = self._read(
                 buckets,
                 override_num_blocks=1,

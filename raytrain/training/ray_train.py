@@ -93,7 +93,8 @@ class RayTrainRun:
     def _trainer(self, fewest_workers: int) -> Any:
         loop = self._loop
         most_workers = loop.placement.workers
-        split = SplitByBucket(loop.job.data, loop.job.model_class.columns)
+        data = loop.job.data
+        split = SplitByBucket(data.buckets, data.bucket_reader(loop.job.model_class.columns))
         # To a type checker, `ray.train` has the classes of its first version, hence the Any.
         workers: Any = (
             (fewest_workers, most_workers) if fewest_workers < most_workers else most_workers

@@ -51,7 +51,7 @@ export RAY_FAKE_CLUSTER=1 RAY_enable_autoscaler_v2=1 AUTOSCALER_UPDATE_INTERVAL_
 export RAY_CLOUD_INSTANCE_ID={FAKE_HEAD_NODE_ID}
 export RAY_OVERRIDE_NODE_ID_FOR_TESTING={FAKE_HEAD_NODE_ID}
 {sys.prefix}/bin/ray start --head --num-cpus=0 --include-dashboard=false \\
-  --autoscaling-config="$RAY_TMPDIR/config.yaml"
+  --autoscaling-config="$HOME/ray_bootstrap_config.yaml"
 touch "$RAY_TMPDIR/started"
 sleep infinity
 """
@@ -61,8 +61,13 @@ sleep infinity
 def run():
     """Runs raytrain beside the head, in a process namespace whose end is the cluster's too."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.yaml").write_text(json.dumps(CONFIG))
-        environment = ["env", f"RAY_TMPDIR={folder}", f"RAY_AUTH_TOKEN={secrets.token_hex()}"]
+        Path(folder, "ray_bootstrap_config.yaml").write_text(json.dumps(CONFIG))
+        environment = [
+            "env",
+            f"HOME={folder}",
+            f"RAY_TMPDIR={folder}",
+            f"RAY_AUTH_TOKEN={secrets.token_hex()}",
+        ]
         unshare = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
         with breaking.start(*environment, *unshare, "bash", "-ec", START) as head:
             try:

@@ -213,18 +213,54 @@ def test_a_sweep_of_trials_that_span_nodes(site, data):
     assert (sweep / "best" / "manifest.json").read_json()["workers"] == 2
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_a_run_outlives_a_node(site, undisturbed, model):
-    run = BUCKET / f"node-{model}"
-    command = start_training(site, model, run, workers=3)
+def test_a_run_goes_on_without_a_node_that_is_lost_for_good(site, undisturbed):
+    run = BUCKET / "node-lost"
+    command = start_training(site, "aae-rs", run, workers=3)
     frozen = freeze(site, run, command)
-    expected, lost = resuming(run), site.workers[MODELS.index(model)]
-    lost.power_off()
+    expected = resuming(run)
+    site.workers[0].power_off()
     breaking.thaw(frozen)
-    assert any(line.startswith("Waiting for nodes") for line in command.stdout)
-    lost.boot()  # The head's autoscaler brings it back into the cluster.
+    try:
+        output = finish(command)
+    finally:
+        site.workers[0].boot()  # The head's autoscaler brings it back into the cluster.
+        wait_for_nodes(site.head, 3)
+    assert expected in output
+    assert "room for 2 of 3 worker(s)" in output
+    assert (run / "manifest.json").read_json()["workers"] == 2
+    assert_same_model(run, undisturbed["aae-rs"])
+
+
+TOO_LARGE_FOR_TWO = """
+import torch.distributed as dist
+from raytrain.models.base import Footprint
+from raytrain.models.rb_jtf import RbJtf
+
+class Large(RbJtf):
+    @classmethod
+    def footprint(cls, config):
+        return Footprint(review=1e9 if dist.is_initialized() and dist.get_world_size() < 3 else 0)
+"""
+
+
+def test_a_users_model_that_the_remaining_nodes_have_no_room_for_waits(
+    site, undisturbed, tmp_path, monkeypatch
+):
+    (site.head.root / "home" / "only_on_the_head.py").write_text(TOO_LARGE_FOR_TWO)
+    run = BUCKET / "node-back"
+    command = start_training(site, "only_on_the_head:Large", run, workers=3)
+    frozen = freeze(site, run, command)
+    expected = resuming(run)
+    site.workers[1].power_off()
+    breaking.thaw(frozen)
+    assert any(line.startswith("2 worker(s) have no room") for line in command.stdout)
+    site.workers[1].boot()
     assert expected in finish(command)
-    assert_same_model(run, undisturbed[model])
+    assert (run / "manifest.json").read_json()["workers"] == 3
+
+    (tmp_path / "only_on_the_head.py").write_text(TOO_LARGE_FOR_TWO)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert_same_model(run, undisturbed["rb-jtf"])
 
 
 def test_ray_down_ends_every_process(site):

@@ -49,10 +49,13 @@ def test_it_contacts_nothing_listens_on_loopback_and_leaves_nothing(data, tmp_pa
 
 
 @needs_namespaces
-def test_ctrl_c_leaves_nothing(data, tmp_path):
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_ctrl_c_or_a_kill_leaves_nothing(data, tmp_path, sent, status):
+    """Nothing reaps orphans in the watch's namespace, as in a container without an init."""
     command = train(data, tmp_path / "run", "--set=epochs=100000")
-    seen = watched.watch(command, send=signal.SIGINT, when="ray::RayTrainWorker")
-    assert (seen.status, seen.left, seen.unroutable, seen.queries) == (130, [], 0, []), seen.errors
+    seen = watched.watch(command, send=sent, when="ray::RayTrainWorker")
+    assert (seen.status, seen.left) == (status, []), seen.errors
+    assert (seen.unroutable, seen.queries) == (0, [])
     assert "Traceback" not in seen.errors
     assert not (tmp_path / "run").exists()
 

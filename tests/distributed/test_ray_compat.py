@@ -26,14 +26,14 @@ def test_a_head_starts_its_dashboard_and_autoscaler_through_the_methods_that_are
     assert "self.start_monitor()" in source
     assert "self._webui_url" in inspect.getsource(node.Node.start_api_server)
     original = node.Node.start_monitor
-    with ray_compat.starting_alone():
+    with ray_compat.starting_alone(process_group=0):
         assert node.Node.start_monitor is not original
     assert node.Node.start_monitor is original
 
 
 def test_a_ray_that_was_imported_earlier_still_listens_on_loopback(monkeypatch):
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
-    with ray_compat.starting_alone():
+    with ray_compat.starting_alone(process_group=0):
         assert services.get_node_ip_address() == "127.0.0.1"
 
 
@@ -75,3 +75,7 @@ def test_ray_train_hands_its_controller_to_the_method_that_is_replaced():
     source = inspect.getsource(TorchTrainer._initialize_and_run_controller)
     assert "self._register_sigint_handler(controller)" in source
     assert "controller.abort.remote()" in inspect.getsource(TorchTrainer._register_sigint_handler)
+
+
+def test_ray_starts_its_processes_through_the_class_that_is_replaced():
+    assert "ConsolePopen(" in inspect.getsource(services.start_ray_process)
