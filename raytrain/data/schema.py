@@ -99,5 +99,8 @@ class Source(Protocol):
     def is_stream(self) -> bool:
         """Whether `pieces` reads the whole file, and its pieces carry their content."""
 
+    def identity(self) -> list[str]:
+        """Return some text that changes if the rows that the source gives may have changed."""
+
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
         """Yield pieces of about `piece_bytes` each, in order."""

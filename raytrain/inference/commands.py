@@ -12,7 +12,6 @@ from raytrain.data import readers, writers
 from raytrain.data.readers.options import Columns
 from raytrain.distributed import cluster
 from raytrain.distributed.nodes import require_shared
-from raytrain.distributed.runner import RayRunner
 from raytrain.errors import RaytrainError, argument
 from raytrain.inference.explanation import Explanation
 from raytrain.inference.on_dataset import is_dataset, predict_dataset
@@ -141,8 +140,10 @@ def _lists_of_everyone(top_k: TopK, address: str | None) -> Iterator[pa.Table]:
     name = registry.model_name(run.model_class)
     task = _ListsTask(run.folder, name, ShippedModels.pack([name]), top_k.top, top_k.popularity)
     with cluster.connect(address):
+        from raytrain.distributed.ray_data import map_tables
+
         require_shared(run.path)
-        yield from RayRunner().map("Ranking", task, range(0, n_users, _USERS_A_TASK))
+        yield from map_tables("recommend", task, range(0, n_users, _USERS_A_TASK))
 
 
 @dataclass(frozen=True)

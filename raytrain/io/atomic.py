@@ -21,8 +21,9 @@ from raytrain.io.paths import REQUESTS_AT_ONCE, StoragePath, storage_errors
 _LOCK = "lock"
 _JOURNAL = "publishing"  # While files move into `out`: a list of those there that are ours.
 _WORK = "work-"
+_STAGES = "stages-"  # The work of `prepare`, which another job may throw away unasked.
 _ATTEMPT = "attempt-"
-_OURS = re.compile(rf"{_LOCK}|{_JOURNAL}|({_WORK}|{_ATTEMPT})[0-9a-f]+")
+_OURS = re.compile(rf"{_LOCK}|{_JOURNAL}|({_WORK}|{_STAGES}|{_ATTEMPT})[0-9a-f]+")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def atomic_output(
     """
     partial = partial_folder(out)
     attempt = partial / f"{_ATTEMPT}{secrets.token_hex(4)}"
-    work = partial / f"{_WORK}{fingerprint(job)}" if job else attempt / "work"
+    prefix = _STAGES if kind == "data" else _WORK
+    work = partial / f"{prefix}{fingerprint(job)}" if job else attempt / "work"
     draft = Draft(attempt / "result", work, attempt / "scratch")
     busy = f"another raytrain command is writing {out}"
     with storage_errors(f"make {out}"):

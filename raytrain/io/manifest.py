@@ -144,9 +144,13 @@ def write_manifest(
     names = sorted({*folder.file_names(), *checksums} - {layout.MANIFEST})
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         files = dict(zip(names, pool.map(checksum_of, names), strict=True))
-    software = {name: _version(name) for name in _SOFTWARE}
-    header = {"raytrain": kind, "format": FORMATS[kind], "software": software}
+    header = {"raytrain": kind, "format": FORMATS[kind], "software": software_versions()}
     (folder / layout.MANIFEST).write_json(header | content | {"files": files})
+
+
+def software_versions() -> dict[str, str | None]:
+    """Return the versions of raytrain and of the libraries that its results depend on."""
+    return {name: _version(name) for name in _SOFTWARE}
 
 
 def _version(package: str) -> str | None:

@@ -1,89 +1,116 @@
-"""Writing DATA/reviews, and telling each piece the split of each of its rows."""
+"""Giving each row its split, and telling each piece which of its rows are kept, and where."""
 
 from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
+import pyarrow as pa
 
-from raytrain.data import layout
 from raytrain.data.prepare.digest import digest
+from raytrain.data.prepare.reading import InputRead
 from raytrain.data.prepare.splits import SplitThresholds
-from raytrain.data.prepare.work import (
-    SPLITS,
-    TEST,
-    TRAIN,
-    StageStore,
-    StreamingReducer,
-    is_shared_user,
-)
-from raytrain.distributed.runner import Runner
-from raytrain.io.manifest import Checksums
-from raytrain.io.paths import StoragePath
+from raytrain.data.prepare.store import StageStore
+from raytrain.data.prepare.work import SPLITS, TEST, TRAIN, StreamingReducer, is_shared_user
+from raytrain.distributed.stages import Engine, Output, Stage, read_tasks
 from raytrain.ops import keys
-from raytrain.text import DOMAINS
+
+
+@dataclass(frozen=True)
+class DomainTotals:
+    """One domain's numbers of rows, users and items, and the range of its ratings."""
+
+    train: int
+    valid: int
+    test: int
+    copies: int
+    users: int
+    shared_users: int
+    items: int
+    """Those with a train or a valid row."""
+    training_size: int
+    """The train rows' tokens and given aspects."""
+    low: float
+    high: float
+    lowest: float
+    highest: float
+    """`lowest` and `highest` include the test rows, and `low` and `high` don't."""
 
 
 @dataclass(frozen=True)
 class AssignedRows:
-    """The totals of one bucket or of all, once every row has its split."""
+    """The totals, once every row has its split."""
 
-    totals: pl.DataFrame
-    """A row for each domain, with the columns of `_totals`."""
-    all_items: pl.DataFrame
+    domains: list[DomainTotals]
     digests: list[str]
-    checksums: Checksums
+    """One for each bucket's rows, sorted."""
 
-    def items(self, *, trained: bool = True) -> pl.DataFrame:
-        """Return the items with a train or a valid row, or the others, as in items.parquet."""
-        return self.all_items.filter(trained=trained).drop("trained")
+
+@dataclass(frozen=True)
+class _BucketReport:
+    totals: pl.DataFrame
+    items: pl.DataFrame
+    digest: str
 
 
 def assign_splits(
-    runner: Runner, store: StageStore, thresholds: SplitThresholds, result: StoragePath
+    engine: Engine, store: StageStore, read: InputRead, thresholds: SplitThresholds
 ) -> AssignedRows:
-    """Apply the thresholds, write `result`/reviews, and send the pieces their rows' assignments."""
-    assign = partial(_assign_bucket, store, thresholds, result)
+    """Save each piece's "assignments", and the "trained" and the "held-out" items.
+
+    An assignment has a kept `row` of the piece, its `split`, its `bucket` and its `position` there.
+    """
     items = StreamingReducer(_distinct_items)
     totals = []
     digests = []
-    checksums: Checksums = {}
-    for bucket in runner.map("Writing reviews", assign, range(store.buckets)):
-        items.add(bucket.all_items)
-        totals.append(bucket.totals)
-        digests += bucket.digests
-        checksums |= bucket.checksums
-    store.discard("positioned")
-    return AssignedRows(_sum_totals(totals), items.result().sort("key"), sorted(digests), checksums)
 
+    def add(report: _BucketReport) -> None:
+        items.add(report.items)
+        totals.append(report.totals)
+        digests.append(report.digest)
 
-def _assign_bucket(
-    store: StageStore, thresholds: SplitThresholds, result: StoragePath, bucket: int
-) -> AssignedRows:
-    rows = store.frame("positioned", bucket).with_columns(split=thresholds.split())
-    reviews = rows.select(
-        "user",
-        "item",
-        "rating",
-        split=pl.Series(SPLITS).gather(rows["split"]),
-        domain=pl.Series(DOMAINS).gather(rows["domain"]),
-        time="time",
+    buckets = read_tasks(partial(load_bucket, store, thresholds), range(store.buckets))
+    engine.run(
+        Stage.read("assign_splits", buckets)
+        .map(_assign_rows, on_report=add)
+        .map_groups("piece", read.piece_keys, _order_by_row)
+        .write(partial(store.save, "assignments"))
     )
-    name = layout.reviews_file(bucket)
-    checksums = {name: (result / name).write_parquet(reviews.to_arrow())}
+    all_items = items.result().sort("key")
+    trained = all_items.filter("trained").drop("trained")
+    held_out = all_items.filter(trained=False).drop("trained")
+    for name, table in {"trained": trained.to_arrow(), "held-out": held_out.to_arrow()}.items():
+        store.save("items", name, table)
+        store.save("item-keys", name, table.select(["key"]))
+    domains = [
+        DomainTotals(items=len(trained.filter(domain=row.pop("domain"))), **row)
+        for row in _sum_totals(totals).to_dicts()
+    ]
+    return AssignedRows(domains, sorted(digests))
 
-    shard_rows = rows.select("user", "user_key", "item_key", "rating", "split", "copy_of")
-    store.save("assigned", bucket, shard_rows.to_arrow())
 
+def load_bucket(store: StageStore, thresholds: SplitThresholds, bucket: int) -> pa.Table:
+    """Return a bucket's kept rows, each with its final `split`."""
+    rows = store.load("positioned", bucket)
+    splits = pl.DataFrame(rows.select(thresholds.COLUMNS)).select(thresholds.split()).to_series()
+    return rows.set_column(rows.column_names.index("split"), "split", splits.to_arrow())
+
+
+def _assign_rows(bucket: int, table: pa.Table) -> Output:
+    rows = pl.DataFrame(table)
     pair_keys = keys.mix(rows["user_key"].to_numpy(), rows["item_key"].to_numpy())
-    row_assignments = rows.select("row", "domain", "rating", "split", key=pair_keys)
-    row_assignments = row_assignments.with_row_index("position")
-    pieces = rows["piece"].to_numpy()
-    store.send("row-assignments", bucket, row_assignments.to_arrow(), pieces, len(store.pieces))
+    assignments = rows.select(
+        "piece", "row", "domain", "rating", "split", key=pair_keys
+    ).with_row_index("position")
+    assignments = assignments.with_columns(bucket=pl.lit(bucket, pl.Int32))
 
     items = rows.select("item", "domain", key="item_key", trained=pl.col("split") != TEST)
     content = rows.select("user_key", "item_key", "rating", "split", pl.col("time").fill_null(0))
-    digests = [digest(content.to_arrow())]
-    return AssignedRows(_totals(rows), _distinct_items(items), digests, checksums)
+    report = _BucketReport(_totals(rows), _distinct_items(items), digest(content.to_arrow()))
+    return Output(assignments.to_arrow(), report)
+
+
+def _order_by_row(piece: int, assignments: pa.Table) -> pa.Table:
+    return pl.DataFrame(assignments).drop("piece").sort("row").to_arrow()
 
 
 def _distinct_items(items: pl.DataFrame) -> pl.DataFrame:
@@ -92,10 +119,7 @@ def _distinct_items(items: pl.DataFrame) -> pl.DataFrame:
 
 
 def _totals(rows: pl.DataFrame) -> pl.DataFrame:
-    """Count each domain's rows and users, and find the range of its ratings.
-
-    `low` and `high` leave out the test rows, and `lowest` and `highest` don't.
-    """
+    """Return a row for each domain, with the fields of DomainTotals but for `items`."""
     split = pl.col("split")
     users = pl.col("user_key")
     counts = {

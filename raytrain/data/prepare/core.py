@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
+import pyarrow as pa
 
-from raytrain.data.prepare.repeats import MergedRows
-from raytrain.data.prepare.work import StageStore, StreamingReducer
-from raytrain.distributed.runner import Runner
+from raytrain.data.prepare.store import StageStore
+from raytrain.data.prepare.work import StreamingReducer
+from raytrain.distributed.stages import Engine, Output, Stage, read_tasks
 from raytrain.errors import RaytrainError, argument
 from raytrain.text import DOMAINS
 
@@ -22,15 +23,16 @@ def in_core(rows: pl.DataFrame, items: pl.DataFrame, core: int) -> pl.DataFrame:
     return rows.filter(pl.len().over("user_key", "domain") >= core)
 
 
-def find_core(runner: Runner, store: StageStore, merged: MergedRows, core: int) -> pl.DataFrame:
-    """Return the rows of `merged.population.items` that are in the core."""
-    items = merged.population.items
-    search = _CoreSearch(runner, store, merged.stage)
+def find_core(engine: Engine, store: StageStore, kind: str, core: int) -> None:
+    """Save those of the merged items that are in the core. The merged rows are in `kind`."""
+    items = store.frame("items", "merged")
+    search = _CoreSearch(engine, store, kind)
     remaining = search.peel(items, core)
     domains = items["domain"].unique().sort().to_list()
     emptied = [domain for domain in domains if domain not in remaining["domain"]]
     if not emptied:
-        return items.join(remaining, on="item_key", how="semi")
+        store.save("items", "core", items.join(remaining, on="item_key", how="semi").to_arrow())
+        return
 
     what = "nothing" if len(domains) == 1 else f"nothing of the {DOMAINS[emptied[0]]} domain"
     largest = search.largest_core(items, too_large=core)
@@ -43,19 +45,15 @@ def find_core(runner: Runner, store: StageStore, merged: MergedRows, core: int) 
 
 @dataclass(frozen=True)
 class _CoreSearch:
-    runner: Runner
+    engine: Engine
     store: StageStore
-    stage: str
+    kind: str
 
     def peel(self, items: pl.DataFrame, core: int) -> pl.DataFrame:
         """Remove items with too few reviews, round by round, and return those that remain."""
         remaining = items.select("item_key", "domain", "reviews").filter(pl.col("reviews") >= core)
-        count = partial(_count_reviews, self.store, self.stage, core)
         while len(remaining):
-            self.store.save("core", "items", remaining.select("item_key").to_arrow())
-            parts = self.runner.map(f"Finding the {core}-core", count, range(self.store.buckets))
-            counts = StreamingReducer(_sum_reviews).over(parts)
-            self.store.discard("core")
+            counts = self._count_reviews(remaining, core)
             remaining = counts.filter(pl.col("reviews") >= core)
             if len(remaining) == len(counts):
                 break
@@ -76,11 +74,26 @@ class _CoreSearch:
                 too_large = core
         return largest
 
+    def _count_reviews(self, items: pl.DataFrame, core: int) -> pl.DataFrame:
+        """Count the reviews of `items` by the users who have `core` reviews among them."""
+        name = f"{core}-{len(items)}"  # No two rounds share it.
+        self.store.save("core-round", name, items.select("item_key").to_arrow())
+        counts = StreamingReducer(_sum_reviews)
+        buckets = read_tasks(partial(_load_pairs, self.store, self.kind), range(self.store.buckets))
+        keep = partial(_keep_core, self.store, name, core)
+        self.engine.run(Stage.read("find_core", buckets).map(keep, on_report=counts.add))
+        self.store.discard("core-round")
+        return counts.result()
 
-def _count_reviews(store: StageStore, stage: str, core: int, bucket: int) -> pl.DataFrame:
-    rows = store.frame(stage, bucket, "user_key", "item_key", "domain")
-    rows = in_core(rows, store.frame("core", "items"), core)
-    return rows.group_by("item_key", "domain").agg(reviews=pl.len().cast(pl.Int64))
+
+def _load_pairs(store: StageStore, kind: str, bucket: int) -> pa.Table:
+    return store.load(kind, bucket).select(["user_key", "item_key", "domain"])
+
+
+def _keep_core(store: StageStore, name: str, core: int, bucket: int, pairs: pa.Table) -> Output:
+    rows = in_core(pl.DataFrame(pairs), store.frame("core-round", name), core)
+    counts = rows.group_by("item_key", "domain").agg(reviews=pl.len().cast(pl.Int64))
+    return Output(rows.to_arrow(), counts)
 
 
 def _sum_reviews(counts: pl.DataFrame) -> pl.DataFrame:

@@ -3,24 +3,23 @@
 import numpy as np
 import polars as pl
 
-from raytrain.data.prepare.repeats import MergedRows
+from raytrain.data.prepare.population import UsersAndItems
 from raytrain.data.prepare.work import AUXILIARY, TARGET
 from raytrain.errors import RaytrainError, argument, command
 from raytrain.ops import keys
 from raytrain.text import DOMAINS
 
 
-def check_domains(merged: MergedRows) -> None:
+def check_domains(population: UsersAndItems, also_in_target: int) -> None:
     """Refuse two domains unless some user has a review of their own in each."""
-    population = merged.population
     if population.shared_users:
         return
-    if merged.also_in_target:
+    if also_in_target:
         what = "all the reviews of the auxiliary domain"
         if population.reviews(AUXILIARY):
             what = "all the auxiliary reviews by the target domain's users"
         raise RaytrainError(
-            f"{what} ({merged.also_in_target:,}) are also in the target domain, so training on "
+            f"{what} ({also_in_target:,}) are also in the target domain, so training on "
             "them would give away its test rows. Use other reviews, or take two domains from one "
             f"file with {argument('where')} and {argument('auxiliary_where')} that don't overlap"
         )

@@ -9,7 +9,7 @@ from raytrain.data.prepare.given_splits import parts_by_name
 from raytrain.data.prepare.work import SPLITS, TEST, TRAIN, VALID
 from raytrain.data.readers.locating import expand_glob
 from raytrain.data.readers.scales import Scale, ScaleLike, parse_scale
-from raytrain.data.readers.table_sources import is_table
+from raytrain.data.readers.sources import is_path
 from raytrain.errors import RaytrainError, argument
 from raytrain.io.paths import StoragePath
 from raytrain.io.progress import say
@@ -99,16 +99,16 @@ class InputRequest:
     def places(self) -> list[StoragePath]:
         """Return every file and folder that was named, and those that the globs match."""
         given = [*self.files, *self.valid, *self.test, *self.auxiliary, self.options.business]
-        paths = [path for path in given if path is not None and not is_table(path)]
+        paths = [path for path in given if is_path(path)]
         return [place for path in paths for place in expand_glob(path)]
 
     def recorded(self) -> dict[str, Any]:
         """Return the arguments of `prepare` that read the same again.
 
-        `files` is None if any input is a table in memory, as nothing can be repeated then.
+        `files` is None if any input is a table or a Dataset, as nothing can be repeated then.
         """
         inputs = [*self.files, *self.valid, *self.test, *self.auxiliary]
-        has_table = any(map(is_table, inputs))
+        has_table = not all(map(is_path, inputs))
         columns = self.options.columns
         return {
             "files": None if has_table else _addresses(self.files),
@@ -210,7 +210,7 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _addresses(inputs: list[readers.Input]) -> list[str] | None:
-    if any(map(is_table, inputs)):
+    if not all(map(is_path, inputs)):
         return None
     return [str(StoragePath.of(path)) for path in inputs]
 

@@ -1,48 +1,35 @@
-"""`prepare`: the stages in their order."""
+"""`prepare`: its arguments, its engine, and what becomes of unfinished work."""
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-
-import pyarrow.compute as pc
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from raytrain.config import checks_types
-from raytrain.data import layout, readers
+from raytrain.data import readers
 from raytrain.data.prepare import sizing
-from raytrain.data.prepare.assignment import AssignedRows, assign_splits
+from raytrain.data.prepare.build import Build, with_own_split
 from raytrain.data.prepare.config import (
     TRAIN_SHARE,
     AspectsLike,
     PrepareConfig,
     aspects_file,
     aspects_setting,
-    is_given_split,
-    split_column,
 )
-from raytrain.data.prepare.core import find_core
-from raytrain.data.prepare.digest import digest
-from raytrain.data.prepare.domains import check_domains
 from raytrain.data.prepare.inputs import DomainInput, InputRequest
-from raytrain.data.prepare.lexicon import learn_lexicon
-from raytrain.data.prepare.reading import InputRead, read_inputs
-from raytrain.data.prepare.repeats import MergedRows, merge_repeats
-from raytrain.data.prepare.shards import write_shards
-from raytrain.data.prepare.skipped import write_skipped
-from raytrain.data.prepare.split_checks import check_given_test
-from raytrain.data.prepare.splits import split_thresholds
+from raytrain.data.prepare.store import DamagedStageError, StageStore
 from raytrain.data.prepare.summary import Summary
-from raytrain.data.prepare.work import AUXILIARY, SPLITS, TARGET, TEST, StageStore
+from raytrain.data.prepare.work import TARGET
 from raytrain.data.readers.options import Columns, Filter
-from raytrain.data.readers.scales import Scale, ScaleLike
+from raytrain.data.readers.scales import ScaleLike
 from raytrain.distributed import cluster
-from raytrain.distributed.nodes import require_shared
-from raytrain.distributed.runner import RayRunner, Runner
-from raytrain.errors import RaytrainError, argument
-from raytrain.io.atomic import Draft, atomic_output, protect_inputs
-from raytrain.io.manifest import fingerprint, write_manifest
+from raytrain.distributed.engines import ray_engine
+from raytrain.distributed.stages import ClusterError, Engine
+from raytrain.distributed.threads import ThreadEngine
+from raytrain.errors import RaytrainError, StorageError, argument
+from raytrain.io.atomic import atomic_output, protect_inputs
+from raytrain.io.manifest import fingerprint, software_versions
 from raytrain.io.paths import PathLike, StoragePath
-from raytrain.text import DOMAINS, Lexicon
+from raytrain.io.progress import say
 from raytrain.text.similarity import load_embedding_model
 
 
@@ -76,7 +63,8 @@ def prepare(
 ) -> Summary:
     """Turn reviews into the folder `out`, which every model trains on.
 
-    `files`, `valid`, `test` and `auxiliary` are paths, folders, globs, s3:// addresses or tables.
+    `files`, `valid`, `test` and `auxiliary` are paths, folders, globs, s3:// addresses, tables or
+    Ray Datasets. After an interruption, the same call resumes after its last finished stage.
     Without `split`, the input keeps its own split if it has one, and is split at random otherwise.
     A scale is "1:5" or (1, 5). `aspects` is "auto" (the `aspects` column if there is one, otherwise
     mined), "mined", "off", a list of aspects, or a file that holds such a list. docs/data.md
@@ -116,7 +104,7 @@ def prepare(
         )
     domains = request.open(split)
     if split is None and domains[TARGET].parts:
-        config = _with_own_split(config, "files")
+        config = with_own_split(config, "files")
     if config.embedding_model:
         # So that a wrong name fails now, not after the long stages.
         load_embedding_model(config.embedding_model)
@@ -124,160 +112,62 @@ def prepare(
     input_places = request.places()
     opened_files = [file for domain in domains for file in domain.files()]
     protect_inputs(place, input_places, opened_files, aspects_file(aspects))
-    with (
-        atomic_output(place, "data", overwrite=overwrite) as draft,
-        _choose_runner(address, domains, input_places, draft) as runner,
-    ):
+    job = _job(request, domains, config, split)
+    with atomic_output(place, "data", overwrite=overwrite, job=job) as draft:
         store = StageStore(draft.work, config.buckets or sizing.buckets(domains))
-        needs_column = split_column(split) is not None
-        read = read_inputs(runner, store, domains, needs_split_column=needs_column)
-        if split is None and read.split_labels.holds_a_split():
-            config = _with_own_split(config, "column:split")
-        store = replace(store, pieces=tuple(piece.name for piece in read.pieces))
-        return _build(runner, store, config, request, domains, read, draft.result, place)
+        with (
+            _removed_unless_resumable(store),
+            _choose_engine(address, domains, input_places, draft.work) as engine,
+        ):
+            build = Build(engine, store, request, domains, config, split, draft.result, place)
+            return _resume_or_start(build)
 
 
-def _with_own_split(config: PrepareConfig, split: str) -> PrepareConfig:
-    """Return `config` with the split that the input turned out to have."""
-    if config.train_share != TRAIN_SHARE:
-        raise RaytrainError(
-            f"the input has its own split, to which {argument('train_share')} does not apply; "
-            f"leave that out, or draw a new split with {argument('split', 'random')}"
-        )
-    return config.model_copy(update={"split": split})
+def _job(
+    request: InputRequest, domains: Sequence[DomainInput], config: PrepareConfig, split: str | None
+) -> str:
+    """Return a fingerprint of everything that decides what the stages store."""
+    sources = [[source.identity() for source in domain.sources] for domain in domains]
+    settings = [request.recorded(), request.options.columns, config.model_dump(), split]
+    parts = [domain.parts for domain in domains]
+    return fingerprint([sources, parts, settings, sizing.piece_bytes(domains), software_versions()])
 
 
-@contextmanager
-def _choose_runner(
+def _choose_engine(
     address: str | None,
     domains: Sequence[DomainInput],
     inputs: Sequence[StoragePath],
-    draft: Draft,
-) -> Iterator[Runner]:
-    """Yield threads for a small input, and Ray for a large one or if a cluster is named."""
-    if not cluster.is_named(address) and not sizing.is_large(domains):
-        yield Runner()
-        return
-    # One input stands in for the others in its folder.
-    by_folder = {place.parent: place for place in inputs if place.is_local and place.exists()}
-    with cluster.connect(address):
-        require_shared(draft.work, *by_folder.values())
-        yield RayRunner(halt=draft.work / "halt")
+    work: StoragePath,
+) -> AbstractContextManager[Engine]:
+    """Choose threads for a small input, and Ray for a large one or if a cluster is named."""
+    if cluster.is_named(address) or sizing.is_large(domains):
+        return ray_engine("prepare", address, inputs, work)
+    return nullcontext(ThreadEngine())
 
 
-def _build(
-    text_runner: Runner,
-    store: StageStore,
-    config: PrepareConfig,
-    request: InputRequest,
-    domains: Sequence[DomainInput],
-    read: InputRead,
-    result: StoragePath,
-    out: StoragePath,
-) -> Summary:
-    """Run the stages that follow the reading. They write to `result`, which will become `out`."""
-    # The stages that handle only keys and samples need Ray later than those that handle all text.
-    rows = sum(domain.rows for domain in read.domains)
-    key_runner = text_runner if rows >= sizing.RAY_FROM_ROWS else Runner()
-
-    write_skipped(key_runner, store, domains, read, result / layout.SKIPPED)
-    merged = merge_repeats(key_runner, store, read, is_given_split=is_given_split(config.split))
-    if len(domains) > 1:
-        check_domains(merged)
-    items = merged.population.items
-    if config.core:
-        items = find_core(key_runner, store, merged, config.core)
-
-    thresholds = split_thresholds(key_runner, store, config, read, merged.stage, items)
-    assigned = assign_splits(key_runner, store, thresholds, result)
-    totals = assigned.totals
-    if TEST in (domains[TARGET].parts or read.split_labels.rows):
-        check_given_test(config, totals["test"][TARGET])
-    (result / layout.ITEMS).write_parquet(assigned.items().to_arrow())
-    held_out_items = assigned.items(trained=False).to_arrow()
-    (result / layout.HELD_OUT_ITEMS).write_parquet(held_out_items)
-
-    training_sizes = totals["training_size"].to_list()
-    lexicon = learn_lexicon(text_runner, key_runner, store, config, training_sizes)
-    shards, lexicon = write_shards(text_runner, key_runner, store, lexicon, result)
-    lexicon.save(result / layout.LEXICON)
-
-    numbers = range(len(domains))
-    summary = Summary(
-        path=out,
-        counts={DOMAINS[domain]: _counts(domain, read, merged, assigned) for domain in numbers},
-        aspects={DOMAINS[domain]: _aspect_names(lexicon, domain) for domain in numbers},
-        n_items=len(assigned.items()),
-        n_words=len(lexicon.vocabulary),
-        shared_users=totals["shared_users"][TARGET],
-        split=config.split,
-    )
-    shard_digests = [shard.digest for shard in shards]
-    lexicon_tables = (lexicon.vocabulary, lexicon.polarity, lexicon.aspects)
-    digests = [assigned.digests, shard_digests, [digest(table) for table in lexicon_tables]]
-    given_scales = [domain.scale for domain in domains]
-    scales = _scales(totals.select("low", "high").rows(), given_scales)
-    # A given scale can differ from the ratings without changing any row.
-    if any(given_scales):
-        digests.append([str(scale) for scale in scales])
-    content = {
-        "config": {**request.recorded(), **config.model_dump()},
-        "fingerprint": fingerprint(digests),
-        "scales": scales,
-        "scales_of_all_rows": _scales(totals.select("lowest", "highest").rows(), given_scales),
-        "input": f"{merged.checksum:016x}",
-        "n_items": summary.n_items,
-        "n_words": summary.n_words,
-        "n_aspects": len(lexicon.aspects),
-        "shared_users": summary.shared_users,
-        "buckets": [shard.sizes for shard in shards],
-        "buckets_of_all_rows": [shard.all_sizes for shard in shards],
-        "counts": summary.counts,
-    }
-    checksums = dict(assigned.checksums)
-    for shard in shards:
-        checksums |= shard.checksums
-    write_manifest(result, "data", content, checksums)
-    return summary
+def _resume_or_start(build: Build) -> Summary:
+    """Run the stages that are not finished, or all of them if their files are damaged."""
+    if finished := build.last_finished_stage():
+        say(f"Resuming after the stage {finished!r}")
+        try:
+            return build.run()
+        except DamagedStageError as error:
+            say(f"Starting again, as {error}")
+            build.store.folder.remove()
+            build.result.remove()
+    return build.run()
 
 
-def _scales(
-    ranges: Sequence[tuple[float, float]], given: Sequence[Scale | None]
-) -> list[list[float]]:
-    """Return each domain's given scale, or else the range of its ratings.
-
-    Ratings that are all the same keep their range, by which models know that there is no scale.
-    """
-    scales = []
-    for (low, high), scale in zip(ranges, given, strict=True):
-        scales.append([scale.low, scale.high] if scale and low != high else [low, high])
-    return scales
-
-
-def _aspect_names(lexicon: Lexicon, domain: int) -> list[str]:
-    names: list[str] = lexicon.aspects.filter(pc.field("domain") == domain)["name"].to_pylist()
-    return names
-
-
-def _counts(
-    domain: int, read: InputRead, merged: MergedRows, assigned: AssignedRows
-) -> dict[str, int]:
-    """Return one domain's `counts`, as Summary describes them."""
-    domain_read = read.domains[domain]
-    totals = assigned.totals.row(domain, named=True)
-    also_in_target = merged.also_in_target if domain == AUXILIARY else 0
-    before_core = merged.population.reviews(domain)
-    reviews = sum(totals[part] for part in SPLITS)
-    return {
-        "read": domain_read.rows + domain_read.filtered + domain_read.skipped,
-        "skipped": domain_read.skipped,
-        "off_scale": domain_read.verdict.off_scale,
-        "filtered": domain_read.filtered,
-        "merged": domain_read.rows - also_in_target - before_core,
-        "merged_across_splits": merged.merged_across_splits if domain == TARGET else 0,
-        "also_in_target": also_in_target,
-        "dropped": before_core - reviews,
-        "reviews": reviews,
-        **{name: totals[name] for name in (*SPLITS, "copies", "users")},
-        "items": len(assigned.items().filter(domain=domain)),
-    }
+@contextmanager
+def _removed_unless_resumable(store: StageStore) -> Iterator[None]:
+    """After a failure, keep the stages' files only if the same command could get further."""
+    try:
+        yield
+    except BaseException as error:
+        is_refusal = isinstance(error, RaytrainError) and not isinstance(
+            error, StorageError | ClusterError
+        )
+        with suppress(OSError):
+            if is_refusal or not store.finished_stages():
+                store.folder.remove()
+        raise

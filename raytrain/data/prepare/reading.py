@@ -1,7 +1,4 @@
-"""The one pass over the input.
-
-Each piece is parsed, tallied and tokenised, and its rows' keys are sent to their users' buckets.
-"""
+"""The one pass over the input. Each piece is parsed, tallied and tokenised."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,24 +14,24 @@ from raytrain.data.prepare import sizing
 from raytrain.data.prepare.given_splits import SplitLabels, read_split_column
 from raytrain.data.prepare.inputs import DomainInput
 from raytrain.data.prepare.placeholders import SAMPLE_ROWS, Placeholders, sample_rows
-from raytrain.data.prepare.work import AUXILIARY, TARGET, TRAIN, StageStore, StreamingReducer
+from raytrain.data.prepare.store import StageStore
+from raytrain.data.prepare.work import AUXILIARY, TARGET, TRAIN, StreamingReducer
 from raytrain.data.readers.ids import without_zero_fraction
 from raytrain.data.readers.judgements import ids_spelt_twice, refuse
 from raytrain.data.readers.scales import Scale
-from raytrain.distributed.runner import Runner
+from raytrain.data.readers.tasks import piece_tasks, source_of
+from raytrain.distributed.stages import Engine, Output, ReadTask, Stage
 from raytrain.errors import RaytrainError
 from raytrain.ops import keys
 from raytrain.text import Corpus
 from raytrain.text.tokens import MARKS, Tokens
-
-_STOP_FILE = "stop-reading"
 
 
 @dataclass(frozen=True)
 class PieceInfo:
     """Where a piece lies in the input, and what it held."""
 
-    name: str
+    key: int
     domain: int
     source: int
     rows: int
@@ -68,25 +65,21 @@ class InputRead:
     split_labels: SplitLabels
     placeholders: Placeholders
 
+    @property
+    def piece_keys(self) -> list[int]:
+        """The pieces' keys, in the input's order."""
+        return [piece.key for piece in self.pieces]
+
 
 @dataclass(frozen=True)
-class _SourceJob:
+class _SourceSettings:
     domain: int
     index: int
-    source: readers.Source
+    """Among the domain's sources."""
     scale: Scale | None
     part: int | None
     """The part of every row. None takes it from the split column."""
-
-
-@dataclass(frozen=True)
-class _PieceJob:
-    domain: int
-    source: int
-    position: int
-    piece: readers.Piece
-    scale: Scale | None
-    part: int | None
+    has_two_domains: bool
 
 
 @dataclass(frozen=True)
@@ -99,30 +92,20 @@ class _PieceReport:
 
 
 def read_inputs(
-    runner: Runner, store: StageStore, domains: Sequence[DomainInput], *, needs_split_column: bool
+    engine: Engine, store: StageStore, domains: Sequence[DomainInput], needs_split_column: bool
 ) -> InputRead:
-    """Read and check every domain. With `needs_split_column`, each row must name its part."""
-    sources = list(_source_jobs(domains))
-    unpack = partial(_piece_jobs, sizing.piece_bytes(domains))
-    streams = [job for job in sources if job.source.is_stream]
-    jobs = [piece for job in sources if not job.source.is_stream for piece in unpack(job)]
-    read_piece = partial(_read_piece, store, len(domains) > 1)
+    """Read and check every domain, and save each piece's "keys", "corpus" and "skipped" rows.
 
-    collector = _ReportCollector(domains, jobs, needs_split_column)
-    problem = None
-    try:
-        for report in runner.map_streams("Reading", read_piece, jobs, unpack, streams):
-            if problem:
-                continue
-            problem = collector.add(report)
-            if problem:
-                # The next task to see this file fails, and the runner then stops all the others.
-                (store.folder / _STOP_FILE).write_bytes(b"")
-    except RaytrainError:
-        if not problem:
-            raise
-    if problem:
-        raise RaytrainError(problem)
+    With `needs_split_column`, each row must name its part.
+    """
+    sources = {
+        number: (source, partial(_read_piece, store, settings))
+        for number, (source, settings) in enumerate(_with_settings(domains))
+    }
+    tasks, streams = piece_tasks(sources, sizing.piece_bytes(domains))
+    collector = _ReportCollector(domains, tasks, needs_split_column)
+    stage = Stage.read("read_reviews", tasks, streams, on_report=collector.add)
+    engine.run(stage.write(partial(store.save, "keys")))
     return collector.result()
 
 
@@ -130,7 +113,7 @@ class _ReportCollector:
     """Adds up the pieces' reports on the driver, as they arrive."""
 
     def __init__(
-        self, domains: Sequence[DomainInput], jobs: Sequence[_PieceJob], needs_split_column: bool
+        self, domains: Sequence[DomainInput], tasks: Sequence[ReadTask], needs_split_column: bool
     ) -> None:
         prefixes = {TARGET: "", AUXILIARY: "auxiliary_"}
         self._checks = [
@@ -139,13 +122,13 @@ class _ReportCollector:
         ]
         self._samples = [StreamingReducer(sample_rows, 10 * SAMPLE_ROWS) for _ in domains]
         self._has_text = [False for _ in domains]
-        self._unread_pieces = Counter((job.domain, job.source) for job in jobs)
+        self._unread_pieces = Counter(source_of(task.key) for task in tasks)
         self._needs_split_column = needs_split_column
         self._split_labels = SplitLabels()
         self._pieces: list[PieceInfo] = []
 
-    def add(self, report: _PieceReport) -> str | None:
-        """Add a report, and return a problem that makes it pointless to read on."""
+    def add(self, report: _PieceReport) -> None:
+        """Add a report, and raise a problem that makes it pointless to read on."""
         domain = report.info.domain
         source = report.info.source
         self._pieces.append(report.info)
@@ -155,11 +138,13 @@ class _ReportCollector:
         if domain == TARGET:
             self._split_labels.add(report.split_labels)
         if self._needs_split_column and self._split_labels.unknown is not None:
-            return self._split_labels.describe_unknown()
+            raise RaytrainError(self._split_labels.describe_unknown())
         # A stream's pieces are not known in advance, so its count falls below 0.
-        self._unread_pieces[domain, source] -= 1
-        is_finished = self._unread_pieces[domain, source] == 0
-        return self._checks[domain].hopeless(source, is_finished=is_finished)
+        number = source_of(report.info.key)
+        self._unread_pieces[number] -= 1
+        is_finished = self._unread_pieces[number] == 0
+        if problem := self._checks[domain].hopeless(source, is_finished=is_finished):
+            raise RaytrainError(problem)
 
     def result(self) -> InputRead:
         """Refuse the problems of the whole input, or return what it held."""
@@ -177,7 +162,7 @@ class _ReportCollector:
             skipped = total.skipped.reasons.total() + verdict.off_scale
             domains.append(DomainRead(verdict, skipped, total.filtered, has_text))
         return InputRead(
-            pieces=sorted(self._pieces, key=lambda piece: piece.name),
+            pieces=sorted(self._pieces, key=lambda piece: piece.key),
             domains=domains,
             split_labels=self._split_labels,
             placeholders=Placeholders.find([sample.result() for sample in self._samples]),
@@ -192,54 +177,53 @@ def _check_users_across_domains(
         raise RaytrainError(f"between the two domains, {problem}")
 
 
-def _source_jobs(domains: Sequence[DomainInput]) -> Iterator[_SourceJob]:
+def _with_settings(
+    domains: Sequence[DomainInput],
+) -> Iterator[tuple[readers.Source, _SourceSettings]]:
     for number, domain in enumerate(domains):
         default_part = None if domain.has_split_column else TRAIN
         for index, source in enumerate(domain.sources):
             part = domain.parts[index] if domain.parts else default_part
-            yield _SourceJob(number, index, source, domain.scale, part)
+            yield source, _SourceSettings(number, index, domain.scale, part, len(domains) > 1)
 
 
-def _piece_jobs(piece_bytes: int, job: _SourceJob) -> Iterator[_PieceJob]:
-    for position, piece in enumerate(job.source.pieces(piece_bytes)):
-        yield _PieceJob(job.domain, job.index, position, piece, job.scale, job.part)
-
-
-def _read_piece(store: StageStore, has_two_domains: bool, job: _PieceJob) -> _PieceReport:
-    if (store.folder / _STOP_FILE).exists():
-        raise RaytrainError("the reading was stopped")
-    name = f"{job.domain}-{job.source:06d}-{job.position:07d}"
-    batch = job.piece.read()
+def _read_piece(
+    store: StageStore, source: _SourceSettings, key: int, piece: readers.Piece
+) -> Output:
+    """Save a piece's tokens, and return the rest of its reviews with its report."""
+    batch = piece.read()
     if len(batch.skipped):
-        store.save("skipped", name, batch.skipped)
+        store.save("skipped", key, batch.skipped)
     corpus = Corpus.from_reviews(batch.reviews)
-    store.save("corpus", name, corpus.to_table())
+    store.save("corpus", key, corpus.to_table())
 
-    reviews = pl.DataFrame(batch.reviews)
-    parts: pl.Series | pl.Expr = pl.lit(job.part, pl.Int8)
+    parts: pl.Series | pl.Expr = pl.lit(source.part, pl.Int8)
     split_labels = SplitLabels()
-    if job.part is None:
-        parts, split_labels = read_split_column(reviews["split"])
-    rows = _key_rows(batch.reviews, corpus, job.domain).with_columns(split=parts)
-    if has_two_domains:
+    if source.part is None:
+        parts, split_labels = read_split_column(pl.Series(batch.reviews["split"]))
+    rows = _key_rows(batch.reviews, corpus, source.domain).with_columns(
+        split=parts,
+        piece=pl.lit(key, pl.Int64),
+        bucket=(pl.col("user_key") % store.buckets).cast(pl.Int32),
+    )
+    if source.has_two_domains:
         # For finding the same review in both domains.
         rows = rows.with_columns(
             id_key=without_zero_fraction(rows["item"]).hash(),
             words_key=_words_keys(corpus.tokens, rows["text_key"]),
         )
-    buckets = (rows["user_key"].to_numpy() % np.uint64(store.buckets)).astype(np.int32)
-    store.send("keys", name, rows.to_arrow(), buckets, store.buckets)
 
     ratings = rows["rating"].to_numpy()
     rating_range = Scale(float(ratings.min()), float(ratings.max())) if len(rows) else None
-    info = PieceInfo(name, job.domain, job.source, len(rows), len(batch.skipped) > 0, rating_range)
-    return _PieceReport(
-        info=info,
-        tally=readers.PieceTally.of(batch, job.position, job.scale),
+    has_skipped = len(batch.skipped) > 0
+    report = _PieceReport(
+        info=PieceInfo(key, source.domain, source.index, len(rows), has_skipped, rating_range),
+        tally=readers.PieceTally.of(batch, key, source.scale),
         split_labels=split_labels,
         sample=sample_rows(rows),
         has_text=bool((rows["text_size"] > 0).any()),
     )
+    return Output(rows.to_arrow(), report)
 
 
 def _key_rows(reviews: pa.Table, corpus: Corpus, domain: int) -> pl.DataFrame:

@@ -6,40 +6,28 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from raytrain.data.prepare.domains import check_domains
 from raytrain.data.prepare.overlap import OverlapMatcher, OverlapReducer, OverlapTally
 from raytrain.data.prepare.overlap_rules import choose_matches
+from raytrain.data.prepare.population import PopulationReducer, UsersAndItems
 from raytrain.data.prepare.reading import InputRead
-from raytrain.data.prepare.work import AUXILIARY, PAIR, TRAIN, StageStore, StreamingReducer
+from raytrain.data.prepare.store import StageStore
+from raytrain.data.prepare.work import AUXILIARY, PAIR, TRAIN
 from raytrain.data.readers.scales import Scale, range_of
-from raytrain.distributed.runner import Runner
+from raytrain.distributed.stages import Engine, Output, Stage, read_tasks
 from raytrain.ops import keys
-
-USER_SAMPLE = 200
-
-
-@dataclass(frozen=True)
-class UsersAndItems:
-    """Who and what has reviews, in one bucket or in all."""
-
-    items: pl.DataFrame
-    """`item_key`, `domain`, the number of `reviews`, and the min-hash `signature` of its users."""
-    shared_users: int
-    some_users: pl.DataFrame
-    """`user`, `user_key` and `domain`, for messages."""
-
-    def reviews(self, domain: int) -> int:
-        """Return the number of a domain's reviews."""
-        return int(self.items.filter(domain=domain)["reviews"].sum())
 
 
 @dataclass(frozen=True)
 class MergedRows:
     """The result of merging."""
 
-    stage: str
-    """The stage in the store that has each bucket's rows."""
-    population: UsersAndItems
+    kind: str
+    """The kind of table in the store that has each bucket's rows."""
+    reviews: list[int]
+    """The number of rows that are left in each domain."""
     also_in_target: int
     """The number of auxiliary reviews that were removed because the target domain has them."""
     merged_across_splits: int
@@ -65,9 +53,9 @@ class _MergedBucket:
 
 
 def merge_repeats(
-    runner: Runner, store: StageStore, read: InputRead, *, is_given_split: bool
+    engine: Engine, store: StageStore, read: InputRead, is_given_split: bool
 ) -> MergedRows:
-    """Leave one row for each user and item.
+    """Leave one row for each user and item, and save their items as "items".
 
     Ratings off the scale go first. Auxiliary reviews that the target domain also has go last.
     """
@@ -81,34 +69,55 @@ def merge_repeats(
         matcher = OverlapMatcher(scales, read.placeholders)
     settings = _MergeSettings(kept_ranges, is_given_split, matcher)
 
-    merge = partial(_merge_bucket, store, settings)
-    population = _PopulationReducer()
-    overlap = OverlapReducer()
-    merged_across_splits = 0
-    checksum = 0
-    for bucket in runner.map("Merging repeats", merge, range(store.buckets)):
-        population.add(bucket.population)
-        merged_across_splits += bucket.merged_across_splits
-        checksum ^= bucket.checksum
-        if bucket.overlap:
-            overlap.add(bucket.overlap)
-    store.discard("keys")
-    before = population.result()
+    totals = _MergeTotals()
+    merge = partial(_merge_repeats, store, settings)
+    engine.run(
+        Stage.read("merge_repeats", read_tasks(partial(store.load, "keys"), read.piece_keys))
+        .map_groups("bucket", range(store.buckets), merge, on_report=totals.add)
+        .write(partial(store.save, "merged"))
+    )
+    before = totals.population.result()
 
-    stage = "merged"
+    kind = "merged"
     after = before
-    matches = choose_matches(overlap.result()) if matcher else []
-    if matches:
-        remove = partial(_remove_from_bucket, store, matches)
-        population = _PopulationReducer()
-        for part in runner.map("Separating the domains", remove, range(store.buckets)):
-            population.add(part)
-        store.discard("merged")
-        stage = "separated"
-        after = population.result()
-    store.discard("matches")
+    if matches := choose_matches(totals.overlap.result()) if matcher else []:
+        kind = "separated"
+        after = _separate_domains(engine, store, matches)
     also_in_target = before.reviews(AUXILIARY) - after.reviews(AUXILIARY)
-    return MergedRows(stage, after, also_in_target, merged_across_splits, checksum)
+    if matcher:
+        check_domains(after, also_in_target)
+    store.save("items", "merged", after.items.to_arrow())
+    reviews = [after.reviews(domain) for domain in range(len(verdicts))]
+    return MergedRows(kind, reviews, also_in_target, totals.merged_across_splits, totals.checksum)
+
+
+class _MergeTotals:
+    """Adds up the buckets' reports."""
+
+    def __init__(self) -> None:
+        self.population = PopulationReducer()
+        self.overlap = OverlapReducer()
+        self.merged_across_splits = 0
+        self.checksum = 0
+
+    def add(self, bucket: _MergedBucket) -> None:
+        self.population.add(bucket.population)
+        self.merged_across_splits += bucket.merged_across_splits
+        self.checksum ^= bucket.checksum
+        if bucket.overlap:
+            self.overlap.add(bucket.overlap)
+
+
+def _separate_domains(engine: Engine, store: StageStore, matches: Sequence[str]) -> UsersAndItems:
+    """Save the merged rows as "separated", without the auxiliary ones that match in these ways."""
+    population = PopulationReducer()
+    buckets = read_tasks(partial(store.load, "merged"), range(store.buckets))
+    engine.run(
+        Stage.read("separate_domains", buckets)
+        .map(partial(_remove_matches, store, matches), on_report=population.add)
+        .write(partial(store.save, "separated"))
+    )
+    return population.result()
 
 
 def _is_on_scale(kept_ranges: Sequence[Scale]) -> pl.Expr:
@@ -117,16 +126,19 @@ def _is_on_scale(kept_ranges: Sequence[Scale]) -> pl.Expr:
     )
 
 
-def _merge_bucket(store: StageStore, settings: _MergeSettings, bucket: int) -> _MergedBucket:
-    rows = pl.DataFrame(store.receive("keys", store.pieces, bucket)).rename({"sender": "piece"})
+def _merge_repeats(
+    store: StageStore, settings: _MergeSettings, bucket: int, table: pa.Table
+) -> Output:
+    rows = pl.DataFrame(table.drop_columns("bucket")).rechunk()
     if settings.kept_ranges:
         rows = rows.filter(_is_on_scale(settings.kept_ranges))
     if not settings.is_given_split:
         rows = rows.with_columns(split=pl.lit(TRAIN, pl.Int8))
 
     # The latest row wins, and equal times go by content. Only rows without a time go by position.
-    position = pl.when(pl.col("time").is_null()).then(pl.int_range(pl.len()))
-    rows = rows.sort(*PAIR, "time", position, "rating", "text_size", "text_key", "aspects_key")
+    position = [pl.when(pl.col("time").is_null()).then(name) for name in ("piece", "row")]
+    content = ("rating", "text_size", "text_key", "aspects_key")
+    rows = rows.sort(*PAIR, "time", *position, *content, "piece", "row")
     merged = _last_of_each_pair(rows)
     checksum = _checksum(merged)
 
@@ -142,15 +154,16 @@ def _merge_bucket(store: StageStore, settings: _MergeSettings, bucket: int) -> _
         matches, overlap = settings.matcher.match(rows, merged)
         store.save("matches", bucket, matches.to_arrow())
         merged = merged.drop("id_key", "words_key")
-    store.save("merged", bucket, merged.to_arrow())
-    return _MergedBucket(_population(merged), merged_across_splits, checksum, overlap)
+    report = _MergedBucket(UsersAndItems.of(merged), merged_across_splits, checksum, overlap)
+    return Output(merged.to_arrow(), report)
 
 
-def _remove_from_bucket(store: StageStore, matches: Sequence[str], bucket: int) -> UsersAndItems:
+def _remove_matches(
+    store: StageStore, matches: Sequence[str], bucket: int, table: pa.Table
+) -> Output:
     removed = store.frame("matches", bucket).filter(pl.any_horizontal(matches))
-    rows = store.frame("merged", bucket).join(removed, on=PAIR, how="anti", maintain_order="left")
-    store.save("separated", bucket, rows.to_arrow())
-    return _population(rows)
+    rows = pl.DataFrame(table).join(removed, on=PAIR, how="anti", maintain_order="left")
+    return Output(rows.to_arrow(), UsersAndItems.of(rows))
 
 
 def _last_of_each_pair(sorted_rows: pl.DataFrame) -> pl.DataFrame:
@@ -169,36 +182,3 @@ def _checksum(rows: pl.DataFrame) -> int:
     for column in content:
         row_keys = keys.mix(row_keys, column.to_numpy().astype(np.uint64))
     return int(np.bitwise_xor.reduce(row_keys))
-
-
-def _population(rows: pl.DataFrame) -> UsersAndItems:
-    # Variants of one product have the same reviewers, and so the same min-hash of them.
-    user_hashes = pl.Series(keys.draw(rows["user_key"].to_numpy(), 0, "signature"))
-    items = (
-        rows.select("item_key", "domain", signature=user_hashes)
-        .group_by("item_key", "domain")
-        .agg(pl.min("signature"), reviews=pl.len().cast(pl.Int64))
-    )
-    users = rows.select("user", "user_key", "domain")
-    users = users.unique(["user_key", "domain"], maintain_order=True)
-    shared_users = len(users) - users["user_key"].n_unique()
-    return UsersAndItems(items, shared_users, users.group_by("domain").head(USER_SAMPLE))
-
-
-def _sum_items(items: pl.DataFrame) -> pl.DataFrame:
-    return items.group_by("item_key", "domain").agg(pl.sum("reviews"), pl.min("signature"))
-
-
-class _PopulationReducer:
-    def __init__(self) -> None:
-        self._items = StreamingReducer(_sum_items)
-        self._shared_users = 0
-        self._some_users: list[pl.DataFrame] = []
-
-    def add(self, bucket: UsersAndItems) -> None:
-        self._items.add(bucket.items)
-        self._shared_users += bucket.shared_users
-        self._some_users.append(bucket.some_users)
-
-    def result(self) -> UsersAndItems:
-        return UsersAndItems(self._items.result(), self._shared_users, pl.concat(self._some_users))

@@ -1,20 +1,27 @@
-"""Writing DATA/shards: each piece encodes its rows, and each bucket gathers its own."""
+"""Writing DATA's buckets: each piece encodes its rows, and each bucket gathers its own."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from raytrain.data import layout
+from raytrain.data.prepare.assignment import load_bucket
 from raytrain.data.prepare.digest import digest
-from raytrain.data.prepare.lexicon import load_piece
-from raytrain.data.prepare.work import TARGET, TEST, VALID, StageStore
-from raytrain.distributed.runner import Runner
+from raytrain.data.prepare.lexicon import load_corpus
+from raytrain.data.prepare.reading import InputRead
+from raytrain.data.prepare.splits import SplitThresholds
+from raytrain.data.prepare.store import StageStore
+from raytrain.data.prepare.work import SPLITS, TARGET, TEST, VALID
+from raytrain.distributed.stages import Engine, Stage, read_tasks
 from raytrain.io.manifest import Checksums
 from raytrain.io.paths import StoragePath
-from raytrain.text import Lexicon
+from raytrain.text import DOMAINS, Lexicon
 from raytrain.text.ragged import Array
+
+_LEXICON_TABLES = ("vocabulary", "polarity", "aspects")
 
 
 @dataclass(frozen=True)
@@ -32,24 +39,29 @@ class ShardSummary:
 
 
 def write_shards(
-    text_runner: Runner,
-    key_runner: Runner,
+    engine: Engine,
     store: StageStore,
+    read: InputRead,
+    thresholds: SplitThresholds,
     lexicon: Lexicon,
     result: StoragePath,
 ) -> tuple[list[ShardSummary], Lexicon]:
-    """Write every bucket's shard and held-out rows. Both items.parquet must be in `result`.
+    """Write every bucket's reviews, shard and held-out rows. This is the one shuffle of text.
 
     Returns the shards' summaries, and the lexicon with each aspect's number of training reviews.
     """
-    lexicon.save(store.folder / "lexicon")
-    encode = partial(_encode_piece, store)
-    list(text_runner.map("Encoding reviews", encode, range(len(store.pieces))))
-    store.discard("corpus", "row-assignments")
-
-    write = partial(_write_bucket, store, result, len(lexicon.aspects))
-    unordered = key_runner.map("Writing shards", write, range(store.buckets))
-    shards = sorted(unordered, key=lambda shard: shard.bucket)
+    for name in _LEXICON_TABLES:
+        store.save("lexicon", name, getattr(lexicon, name))
+    shards: list[ShardSummary] = []
+    write = partial(_write_bucket, store, thresholds, result, len(lexicon.aspects))
+    pieces = read_tasks(partial(store.load, "assignments"), read.piece_keys)
+    engine.run(
+        Stage.read("write_shards", pieces)
+        .map(partial(_encode_reviews, store))
+        .map_groups("bucket", range(store.buckets), _order_by_position)
+        .write(write, on_report=shards.append)
+    )
+    shards.sort(key=lambda shard: shard.bucket)
 
     aspect_reviews = pa.array(np.sum([shard.aspect_reviews for shard in shards], axis=0))
     column = lexicon.aspects.column_names.index("reviews")
@@ -57,68 +69,85 @@ def write_shards(
     return shards, replace(lexicon, aspects=aspects)
 
 
-def _encode_piece(store: StageStore, piece: int) -> None:
-    corpus, row_assignments = load_piece(store, piece)
-    domain = row_assignments["domain"][0] if len(row_assignments) else TARGET
-    lexicon = Lexicon.load(store.folder / "lexicon")
-    encoded = lexicon.encode(corpus.take(row_assignments["row"].to_numpy()), domain)
-    encoded = encoded.append_column("position", row_assignments["position"].to_arrow())
-    store.send("encoded", piece, encoded, row_assignments["bucket"].to_numpy(), store.buckets)
+def _encode_reviews(store: StageStore, piece: int, assignments: pa.Table) -> pa.Table:
+    """Return the text columns of a piece's kept rows, with their `bucket` and `position`."""
+    corpus = load_corpus(store, piece).take(assignments["row"].to_numpy())
+    domain = assignments["domain"][0].as_py() if len(assignments) else TARGET
+    lexicon = Lexicon(*(store.load("lexicon", name) for name in _LEXICON_TABLES))
+    encoded = lexicon.encode(corpus, domain)
+    for name in ("bucket", "position"):
+        encoded = encoded.append_column(name, assignments[name])
+    return encoded
+
+
+def _order_by_position(bucket: int, encoded: pa.Table) -> pa.Table:
+    order = np.argsort(encoded["position"].to_numpy())
+    return encoded.drop_columns(["bucket", "position"]).take(order)
 
 
 def _write_bucket(
-    store: StageStore, result: StoragePath, n_aspects: int, bucket: int
+    store: StageStore,
+    thresholds: SplitThresholds,
+    result: StoragePath,
+    n_aspects: int,
+    bucket: int,
+    texts: pa.Table,
 ) -> ShardSummary:
-    rows = store.load("assigned", bucket)
+    rows = load_bucket(store, thresholds, bucket)
     split = rows["split"].to_numpy()
     ratings = pa.table(
         {
             "user": rows["user"].cast(pa.large_string()),
             "user_key": rows["user_key"],
-            "item": _item_rows(result, rows["item_key"].to_numpy()),
+            "item": _item_rows(store, rows["item_key"].to_numpy()),
             "rating": rows["rating"].cast(pa.float32()),
             "valid": split == VALID,
             "copy_of": rows["copy_of"].cast(pa.int32()),
         }
     )
-    encoded = store.receive("encoded", range(len(store.pieces)), bucket)
-    encoded_rows = np.argsort(encoded["position"].to_numpy())
-    texts = encoded.drop_columns(["position", "sender"])
-
-    def select(is_chosen: Array) -> pa.Table:
-        chosen_texts = texts.take(encoded_rows[is_chosen])
-        columns = ratings.filter(is_chosen).columns + chosen_texts.columns
-        return pa.table(columns, ratings.column_names + texts.column_names).combine_chunks()
-
-    shard = select(split != TEST)
-    held_out = select(split == TEST)
+    columns = ratings.columns + texts.columns
+    whole = pa.table(columns, ratings.column_names + texts.column_names)
+    shard = whole.filter(split != TEST).combine_chunks()
+    held_out = whole.filter(split == TEST).combine_chunks()
     files = {layout.shard_file(bucket): shard, layout.held_out_file(bucket): held_out}
     checksums = {name: (result / name).write_arrow(table) for name, table in files.items()}
+    reviews_file = layout.reviews_file(bucket)
+    checksums[reviews_file] = (result / reviews_file).write_parquet(_reviews(rows))
 
     is_train = ~shard["valid"].to_numpy()
     train_aspects = shard["aspects"].combine_chunks().filter(is_train).flatten()
     return ShardSummary(
         bucket=bucket,
         sizes=_sizes(shard),
-        all_sizes=_sizes(pa.concat_tables([shard, held_out])),
+        all_sizes=_sizes(whole),
         aspect_reviews=np.bincount(train_aspects.to_numpy(), minlength=n_aspects),
         digest=digest(shard.drop_columns("user")),
         checksums=checksums,
     )
 
 
-def _item_rows(result: StoragePath, item_keys: Array) -> Array:
+def _reviews(table: pa.Table) -> pa.Table:
+    """Return a bucket's rows as DATA/reviews has them."""
+    rows = pl.DataFrame(table)
+    reviews = rows.select(
+        "user",
+        "item",
+        "rating",
+        split=pl.Series(SPLITS).gather(rows["split"]),
+        domain=pl.Series(DOMAINS).gather(rows["domain"]),
+        time="time",
+    )
+    return reviews.to_arrow()
+
+
+def _item_rows(store: StageStore, item_keys: Array) -> Array:
     """Return each item's row in items.parquet. The items that only test rows have come after."""
-    trained_keys = _sorted_item_keys(result / layout.ITEMS)
-    held_out_keys = _sorted_item_keys(result / layout.HELD_OUT_ITEMS)
+    trained_keys = store.load("item-keys", "trained")["key"].to_numpy()
+    held_out_keys = store.load("item-keys", "held-out")["key"].to_numpy()
     trained_rows = np.searchsorted(trained_keys, item_keys)
     is_trained = trained_keys.take(trained_rows, mode="clip") == item_keys
     held_out_rows = len(trained_keys) + np.searchsorted(held_out_keys, item_keys)
     return np.where(is_trained, trained_rows, held_out_rows).astype(np.int32)
-
-
-def _sorted_item_keys(items: StoragePath) -> Array:
-    return items.read_parquet(["key"])["key"].to_numpy()
 
 
 def _sizes(shard: pa.Table) -> dict[str, int]:

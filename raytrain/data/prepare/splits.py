@@ -9,9 +9,11 @@ the order of the input nor its pieces matter.
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from raytrain.data.prepare import split_checks
 from raytrain.data.prepare.config import PrepareConfig, is_given_split
@@ -19,17 +21,17 @@ from raytrain.data.prepare.copies import with_originals
 from raytrain.data.prepare.core import in_core
 from raytrain.data.prepare.placeholders import Placeholders
 from raytrain.data.prepare.reading import InputRead
+from raytrain.data.prepare.store import StageStore
 from raytrain.data.prepare.work import (
     SPLITS,
     TARGET,
     TEST,
     TRAIN,
     VALID,
-    StageStore,
     StreamingReducer,
     is_shared_user,
 )
-from raytrain.distributed.runner import Runner
+from raytrain.distributed.stages import Engine, Output, Stage, read_tasks
 from raytrain.ops import keys
 
 VALID_SHARE = 0.1  # Of train and valid together.
@@ -42,6 +44,9 @@ _POSITION = ("split_time", "split_random")
 @dataclass(frozen=True)
 class SplitThresholds:
     """The first position of each held-out part. None adds no row to that part."""
+
+    COLUMNS: ClassVar = ["split", "is_candidate", *_POSITION]
+    """Those that `split` reads."""
 
     valid: Position | None = None
     test: Position | None = None
@@ -61,35 +66,32 @@ class SplitThresholds:
 @dataclass(frozen=True)
 class _SplitSettings:
     config: PrepareConfig
-    stage: str
     has_text: bool
     placeholders: Placeholders
 
 
 def split_thresholds(
-    runner: Runner,
-    store: StageStore,
-    config: PrepareConfig,
-    read: InputRead,
-    stage: str,
-    items: pl.DataFrame,
+    engine: Engine, store: StageStore, config: PrepareConfig, read: InputRead, kind: str
 ) -> SplitThresholds:
-    """Give each row of `stage` in the core of `items` its position, and find the thresholds.
+    """Give each row of `kind` that is in the core its position, and find the thresholds.
 
-    The rows are saved as the stage "positioned". Raises RaytrainError if the result would not be
-    the split that `config` asks for.
+    The rows are saved as "positioned". Raises RaytrainError if the result would not be the split
+    that `config` asks for.
     """
-    store.save("core", "items", items.select("item_key", "signature").to_arrow())
-    settings = _SplitSettings(config, stage, read.domains[TARGET].has_text, read.placeholders)
-    position_rows = partial(_position_rows, store, settings)
+    settings = _SplitSettings(config, read.domains[TARGET].has_text, read.placeholders)
     reducer = StreamingReducer(_sample)
     counts: Counter[str] = Counter()
-    for bucket_sample, bucket_counts in runner.map(
-        "Splitting", position_rows, range(store.buckets)
-    ):
+
+    def add(report: tuple[pl.DataFrame, Counter[str]]) -> None:
+        bucket_sample, bucket_counts = report
         reducer.add(bucket_sample)
         counts.update(bucket_counts)
-    store.discard(stage, "core")
+
+    engine.run(
+        Stage.read("draw_split", read_tasks(partial(store.load, kind), range(store.buckets)))
+        .map(partial(_position_rows, store, settings), on_report=add)
+        .write(partial(store.save, "positioned"))
+    )
     sample = reducer.result()
 
     positions = sample.group_by(_POSITION).len().sort(_POSITION)
@@ -105,12 +107,12 @@ def split_thresholds(
 
 
 def _position_rows(
-    store: StageStore, settings: _SplitSettings, bucket: int
-) -> tuple[pl.DataFrame, Counter[str]]:
-    """Save a bucket's rows with their positions, and return its sample and its counts."""
+    store: StageStore, settings: _SplitSettings, bucket: int, table: pa.Table
+) -> Output:
+    """Return a bucket's rows with their positions, and report its sample and its counts."""
     config = settings.config
-    rows = store.frame(settings.stage, bucket)
-    items = store.frame("core", "items")
+    rows = pl.DataFrame(table)
+    items = store.frame("items", "core" if config.core else "merged", "item_key", "signature")
     if config.core:
         rows = in_core(rows, items, config.core)
     rows = with_originals(rows, items, settings.has_text, settings.placeholders)
@@ -140,11 +142,10 @@ def _position_rows(
         is_copy=pl.col("original") != pl.col("item_key"),
         copy_of=pl.when(has_copies).then(copy_label).otherwise(0).cast(pl.UInt32),
     )
-    unneeded = ("original", "first_time", "sample_hash", "text_key", "aspects_key")
-    store.save("positioned", bucket, rows.drop(unneeded).to_arrow())
-
     units = rows.filter("is_candidate").select("sample_hash", *_POSITION).unique("sample_hash")
-    return _sample(units), _count_target(rows, len(units), config.split == "cold")
+    counts = _count_target(rows, len(units), config.split == "cold")
+    unneeded = ("original", "first_time", "sample_hash", "text_key", "aspects_key")
+    return Output(rows.drop(unneeded).to_arrow(), (_sample(units), counts))
 
 
 def _count_target(rows: pl.DataFrame, candidates: int, counts_users: bool) -> Counter[str]:

@@ -1,6 +1,7 @@
 """Reads a file's bytes out of whatever compression, archives and encoding it came in."""
 
 import io
+import os
 import re
 import tarfile
 import zipfile
@@ -12,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from raytrain.errors import RaytrainError, argument
 from raytrain.io.paths import StoragePath
@@ -26,7 +28,15 @@ _COMPRESSIONS = {
 }
 _TAR_MAGIC = (b"ustar\0", b"ustar ")
 _LINE_ENDING_IN_CR = re.compile(rb"\r*[\t -\xff]+\r+[^\n\r]")
-_DAMAGE = (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile, pa.ArrowInvalid)
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    EOFError,
+    zlib.error,
+    isal_zlib.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    pa.ArrowInvalid,
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,16 @@ class Blob:
     def name(self) -> str:
         """The last part of the path."""
         return str(self).rpartition("/")[2]
+
+    def identity(self) -> str:
+        """Return the path with its file's size, and its times or its tag on S3."""
+        with self.stored() as file:
+            if not self.place.is_local:
+                tag = file.metadata().get("ETag")
+                return f"{self} {file.size()} {tag} {self.place.info().mtime_ns}"
+            # A copy can keep the time of modification, but not the time of the last change.
+            status = os.fstat(file.fileno())
+            return f"{self} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     def with_encoding(self, encoding: str | None) -> "Blob":
         """Return this blob as text in `encoding`. UTF-8 needs no conversion."""
@@ -173,12 +193,18 @@ def _content(stream: io.BufferedReader, encoding: str | None = None) -> io.Buffe
     start = stream.peek(8)
     for compression, magic in _COMPRESSIONS.items():
         if magic.match(start):
-            stream = _buffered(pa.CompressedInputStream(_as_arrow(stream), compression))
+            stream = _buffered(_inflated(stream, compression))
     if encoding:
         stream = _buffered(pa.transcoding_input_stream(_as_arrow(stream), encoding, "utf-8"))
     if _LINE_ENDING_IN_CR.match(stream.peek(1)):
         stream = io.BufferedReader(_CarriageReturnReader(stream), _BUFFER_BYTES)
     return stream
+
+
+def _inflated(stream: io.BufferedReader, compression: str) -> Any:
+    if compression == "gzip":
+        return igzip.GzipFile(fileobj=stream, mode="rb")  # Over twice as fast as Arrow's zlib.
+    return pa.CompressedInputStream(_as_arrow(stream), compression)
 
 
 class _RawReader(io.RawIOBase):

@@ -1,5 +1,6 @@
 """Converts a source's columns into reviews: filters, conversions and reasons to skip a row."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -74,6 +75,10 @@ class ReadPlan:
             names += late_names
         names += [condition.column for condition in self.conditions]
         return list(dict.fromkeys(names))
+
+    def identity(self) -> str:
+        """Return what the plan took from outside its source and the options: the businesses."""
+        return "" if self.items is None else digest_of(self.items.to_frame())
 
     def batch(self, rows: pl.DataFrame, describe: Describe) -> ReviewBatch:
         """Filter and convert `rows`, which hold the needed columns, POSITION and PROBLEM."""
@@ -201,6 +206,13 @@ class ReadPlan:
                 f"{self.source}: column {cells.name} holds {cells.dtype} where text or numbers "
                 f"are expected; choose another with {argument('columns', {'ROLE': 'NAME'})}"
             ) from None
+
+
+def digest_of(rows: pl.DataFrame) -> str:
+    """Return a digest of a table's columns, and of its rows in their order."""
+    state = hashlib.sha256(str(rows.schema).encode())
+    state.update(rows.hash_rows().to_numpy().tobytes())
+    return state.hexdigest()
 
 
 def _first_reasons(rows: pl.DataFrame, faults: Faults) -> pl.Series:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import pyarrow.parquet as pq
 
@@ -60,7 +60,7 @@ def open_sources(
             name = f"{table_name} {number}" if len(listed) > 1 else f"the {table_name}"
             table_request = _with_business(request, business)
             sources[name] = _open_table(name, given, table_request, find_split_column)
-        elif isinstance(given, str | os.PathLike | StoragePath):
+        elif is_path(given):
             for group in locate(given):
                 group_request = _with_business(request, business or group.business)
                 for source in _open_group(group, group_request, find_split_column):
@@ -72,10 +72,15 @@ def open_sources(
     return list(sources.values())
 
 
+def is_path(given: object) -> TypeGuard[PathLike]:
+    """Return whether an input is a file, a folder, a glob or an address."""
+    return isinstance(given, str | os.PathLike | StoragePath)
+
+
 def input_files(inputs: Inputs) -> list[StoragePath]:
     """Return the files that the paths, folders and globs among `inputs` stand for."""
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-    paths = [given for given in listed if isinstance(given, str | os.PathLike | StoragePath)]
+    paths = [given for given in listed if is_path(given)]
     matches = [match for path in paths for match in expand_glob(path)]
     return [file for match in matches for file in (match.files() if match.is_folder() else [match])]
 

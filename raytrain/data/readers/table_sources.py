@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from raytrain.data.readers.blobs import Blob
 from raytrain.data.readers.planning import Request, make_plan
-from raytrain.data.readers.plans import ReadPlan
+from raytrain.data.readers.plans import ReadPlan, digest_of
 from raytrain.data.schema import PIECE_BYTES, POSITION, PROBLEM, Piece, Preview, ReviewBatch
 from raytrain.errors import RaytrainError
 
@@ -54,6 +54,10 @@ class TableSource:
     rows: pl.DataFrame
     plan: ReadPlan
     is_stream: bool = False
+
+    def identity(self) -> list[str]:
+        """Return the table's name and digest, and the plan's identity."""
+        return [self.name, digest_of(self.rows), self.plan.identity()]
 
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
         """Yield slices of about `piece_bytes` each, in order."""
@@ -100,6 +104,10 @@ class ParquetSource:
     def is_stream(self) -> bool:
         """Whether a row group is too large for one task."""
         return max(self.group_bytes) > GROUP_LIMIT
+
+    def identity(self) -> list[str]:
+        """Return the file's identity and the plan's."""
+        return [self.blob.identity(), self.plan.identity()]
 
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
         """Yield pieces of about `piece_bytes` each, in order."""

@@ -71,6 +71,10 @@ class TextSource:
     file: TextFile
     plan: ReadPlan
 
+    def identity(self) -> list[str]:
+        """Return the file's identity and the plan's."""
+        return [self.file.blob.identity(), self.plan.identity()]
+
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
         """Yield pieces of about `piece_bytes` each, in the file's order."""
         if self.is_stream:

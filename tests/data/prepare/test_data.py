@@ -13,7 +13,7 @@ import pytest
 from raytrain import synthetic
 from raytrain.data import readers
 from raytrain.data.prepare import lexicon as learning
-from raytrain.data.prepare import prepare, sizing, work
+from raytrain.data.prepare import prepare, work
 from raytrain.distributed import cluster
 from raytrain.errors import RaytrainError
 from raytrain.ops import keys
@@ -271,7 +271,6 @@ def test_ray_makes_the_same_data(own_ray, prepared, films, books, tmp_path, monk
     packed.write_bytes(gzip.compress(books.write_ndjson().encode()))
     local = prepared(plain, auxiliary=packed, split="cold")
     monkeypatch.setattr(cluster, "is_named", lambda address: True)
-    monkeypatch.setattr(sizing, "RAY_FROM_ROWS", 0)
     monkeypatch.setattr(readers, "PIECE_BYTES", 150_000)
     on_ray = prepared(plain, auxiliary=packed, split="cold")
     assert on_ray.manifest == local.manifest and on_ray.shards.equals(local.shards)
