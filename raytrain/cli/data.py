@@ -25,6 +25,7 @@ def inspect(
     time_format: options.TimeFormat = None,
     encoding: options.Encoding = None,
     scale: options.RatingScale = None,
+    address: options.Address = None,
     as_json: options.Json = False,
 ) -> None:
     """Show what is in review files."""
@@ -36,6 +37,7 @@ def inspect(
         time_format=time_format,
         encoding=encoding,
         scale=scale,
+        address=address,
     )
     options.show(inspection, as_json)
 

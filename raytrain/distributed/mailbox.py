@@ -5,6 +5,8 @@ A Dataset carries only rows, and Ray Data returns what its writers return only a
 
 import ray
 
+_FULL_BYTES = 256 << 20
+
 
 @ray.remote(num_cpus=0)
 class Mailbox:
@@ -25,6 +27,10 @@ class Mailbox:
         """Admit no more calls, and return how many are still running."""
         self._open_stage = None
         return len(self._running)
+
+    def is_full(self) -> bool:
+        """Return whether the driver has fallen behind, so that no call should begin yet."""
+        return self._open_stage is not None and sum(map(len, self._messages)) > _FULL_BYTES
 
     def begin(self, stage: int, call: str) -> bool:
         """Return whether a call may begin."""

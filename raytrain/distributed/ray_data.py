@@ -266,6 +266,7 @@ def _read(name: str, reads: Sequence[Callable[[], Iterable[pa.Table]]], **option
     source = _Source(name, reads)
     dataset: Dataset = ray.data.read_datasource(source, override_num_blocks=len(reads), **options)
     dataset.context.enable_progress_bars = False
+    dataset.context.raise_original_map_exception = True
     return dataset
 
 

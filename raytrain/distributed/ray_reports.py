@@ -43,6 +43,8 @@ class Sender:
 
     def call(self, index: int, step: Step, key: int, block: Any) -> pa.Table:
         """Apply the step with this index, send its report, and return its rows."""
+        while ray.get(self.mailbox.is_full.remote()):
+            time.sleep(_POLL_SECONDS)
         call = secrets.token_hex(8)
         if not ray.get(self.mailbox.begin.remote(self.stage, call)):
             raise _StoppedError

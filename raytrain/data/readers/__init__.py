@@ -1,6 +1,6 @@
 """Turns users' files into Arrow tables of one review schema.
 
-It imports neither Ray nor torch. To read and check an input of any size:
+It imports no torch, and Ray only to run on it. To read and check an input of any size:
 
     sources = open_sources(inputs, options)             # In the driver: reads heads only.
     checks = InputChecks(sources, options, scale)

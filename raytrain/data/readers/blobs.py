@@ -13,8 +13,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
+from raytrain.data.readers import inflating
 from raytrain.errors import RaytrainError, argument
 from raytrain.io.paths import StoragePath
 
@@ -28,7 +29,7 @@ _COMPRESSIONS = {
 }
 _TAR_MAGIC = (b"ustar\0", b"ustar ")
 _LINE_ENDING_IN_CR = re.compile(rb"\r*[\t -\xff]+\r+[^\n\r]")
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     OSError,
     EOFError,
     zlib.error,
@@ -100,9 +101,16 @@ class Blob:
             ) from None
 
     @contextmanager
-    def open(self) -> Iterator[io.BufferedReader]:
-        """Open the blob's content: inflated, converted from `encoding`, and with LF for lone CR."""
-        with self._open_member() as stream:
+    def open(self, threads: int = 1) -> Iterator[io.BufferedReader]:
+        """Open the blob's content: inflated, converted from `encoding`, and with LF for lone CR.
+
+        A gzip file that is in no archive may be inflated on so many threads.
+        """
+        with self._open_member() as stream, ExitStack() as stack:
+            is_gzip_file = stream.seekable() and _COMPRESSIONS["gzip"].match(stream.peek(8))
+            if is_gzip_file and threads >= inflating.PARALLEL_FROM_THREADS:
+                inflated = stack.enter_context(inflating.inflate_in_parallel(stream, threads))
+                stream = _buffered(inflated)
             yield _content(stream, self.encoding)
 
     def head(self, length: int) -> Head:
@@ -203,7 +211,7 @@ def _content(stream: io.BufferedReader, encoding: str | None = None) -> io.Buffe
 
 def _inflated(stream: io.BufferedReader, compression: str) -> Any:
     if compression == "gzip":
-        return igzip.GzipFile(fileobj=stream, mode="rb")  # Over twice as fast as Arrow's zlib.
+        return inflating.inflate(stream)
     return pa.CompressedInputStream(_as_arrow(stream), compression)
 
 

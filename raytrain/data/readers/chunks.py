@@ -130,10 +130,10 @@ class TextFile:
     start: int
     first_line: int
 
-    def chunks(self, chunk_bytes: int) -> Iterator[Chunk]:
+    def chunks(self, chunk_bytes: int, threads: int = 1) -> Iterator[Chunk]:
         """Yield every record, in chunks of about `chunk_bytes`, in one pass over the file."""
         window_bytes = chunk_bytes + RECORD_LIMIT
-        with self.blob.open() as stream:
+        with self.blob.open(threads) as stream:
             _discard(stream, self.start)
             rest = Chunk(str(self.blob), b"", self.start, self.first_line, is_last=False)
             while True:

@@ -1,9 +1,9 @@
 """`inspect`: what is in some files, found with bounded memory."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass
-from math import ceil
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,25 @@ import polars as pl
 from raytrain.config import checks_types
 from raytrain.data.readers.judgements import InputChecks, Verdict
 from raytrain.data.readers.options import Columns, Filter, ReadOptions
-from raytrain.data.readers.scales import ANY_SCALE, Histogram, Scale, ScaleLike, parse_scale
-from raytrain.data.readers.sources import Inputs, open_sources
+from raytrain.data.readers.scales import Histogram, Scale, ScaleLike, parse_scale
+from raytrain.data.readers.sources import Inputs, input_files, is_dataset, open_sources
+from raytrain.data.readers.statistics import ReviewStatistics, ScaleAwareCounter, outline
 from raytrain.data.readers.tally import PieceTally, SkippedRows
-from raytrain.data.schema import PIECE_BYTES, Source
+from raytrain.data.readers.tasks import piece_tasks, source_of
+from raytrain.data.schema import PIECE_BYTES, Piece, Source
+from raytrain.distributed import cluster
+from raytrain.distributed.engines import ray_engine
+from raytrain.distributed.stages import Engine, Output, Stage
+from raytrain.distributed.threads import ThreadEngine
 from raytrain.errors import argument
 from raytrain.io.paths import PathLike
 from raytrain.io.printing import printable
-from raytrain.io.progress import bar
 
-EXACT_IDS = 2_000_000
-WAITING_ROWS = 200_000
+# A smaller input is read in about the time that joining a cluster takes.
+RAY_FROM_BYTES = 512 << 20
 _MOST_BARS = 21
 _MOST_REASONS = 20
 _BAR_WIDTH = 40
-_OPTIONAL_ROLES = ("text", "time", "aspects")
-_STAR_RANGE = Scale(0.5, 5)
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,7 @@ def inspect(
     business: PathLike | None = None,
     time_format: str | None = None,
     encoding: str | None = None,
+    address: str | None = None,
 ) -> Inspection:
     """Read and check `files` as `prepare` would, and describe them.
 
@@ -133,15 +137,13 @@ def inspect(
     sources = open_sources(files, read_options)
 
     checks = InputChecks(sources, read_options, given_scale)
-    counter = _ScaleAwareCounter(given_scale)
-    for reviews in _read(sources, checks, given_scale):
-        counter.add(reviews)
-    verdict = checks.verdict()
-    statistics = counter.finish(verdict.kept_range)
-    if statistics is None:
-        statistics = _ReviewStatistics()
-        for reviews in _read(sources, InputChecks(sources, read_options, None), None):
-            statistics.add(reviews.filter(verdict.kept_range.contains()))
+    counter = ScaleAwareCounter(given_scale)
+    with _choose_engine(files, sources, address) as engine:
+        _read(engine, checks, given_scale, counter.add)
+        verdict = checks.verdict()
+        statistics = counter.finish(verdict.kept_range)
+        if statistics is None:
+            statistics = _count_again(engine, sources, read_options, verdict.kept_range)
 
     total = checks.total()
     return Inspection(
@@ -168,104 +170,69 @@ def inspect(
     )
 
 
-def _read(
-    sources: Sequence[Source], checks: InputChecks, scale: Scale | None
-) -> Iterator[pl.DataFrame]:
-    """Yield each piece's reviews, and add its tally to `checks`."""
-    expected_pieces = sum(ceil(source.size / PIECE_BYTES) for source in sources)
-    position = 0
-    with bar("Reading", expected_pieces) as update:
-        for index, source in enumerate(sources):
-            for piece in source.pieces():
-                batch = piece.read()
-                checks.add(index, PieceTally.of(batch, position, scale))
-                yield pl.DataFrame(batch.reviews)
-                position += 1
-                update(position, "")
-                if checks.hopeless(index):
-                    break
+def _choose_engine(
+    files: Inputs, sources: Sequence[Source], address: str | None
+) -> AbstractContextManager[Engine]:
+    """Choose Ray for a Dataset, for a given address, and for a large input on a cluster.
 
-
-class _DistinctIds:
-    """Counts ids by their smallest hashes: exactly up to EXACT_IDS, and within 0.1% beyond."""
-
-    def __init__(self) -> None:
-        self._smallest = np.empty(0, np.uint64)
-
-    @property
-    def is_estimate(self) -> bool:
-        return len(self._smallest) > EXACT_IDS
-
-    def add(self, ids: pl.Series) -> None:
-        hashes = ids.hash().to_numpy()
-        if self.is_estimate:
-            hashes = hashes[hashes < self._smallest[-1]]
-        # A stable sort merges two sorted runs in linear time.
-        merged = np.sort(np.concatenate([self._smallest, np.sort(hashes)]), kind="stable")
-        is_first = np.ones(len(merged), dtype=bool)
-        is_first[1:] = merged[1:] != merged[:-1]
-        self._smallest = merged[is_first][: EXACT_IDS + 1]
-
-    def count(self) -> int:
-        if self.is_estimate:
-            return round(EXACT_IDS * 2**64 / int(self._smallest[-1]))
-        return len(self._smallest)
-
-
-class _ReviewStatistics:
-    """The users, items, filled columns and extreme times of the reviews that were added."""
-
-    def __init__(self) -> None:
-        self.users = _DistinctIds()
-        self.items = _DistinctIds()
-        self.filled: Counter[str] = Counter()
-        self.times: list[int] = []
-
-    def add(self, reviews: pl.DataFrame) -> None:
-        self.users.add(reviews["user"])
-        self.items.add(reviews["item"])
-        self.filled.update({role: reviews[role].count() for role in _OPTIONAL_ROLES})
-        times = reviews["time"].drop_nulls().to_numpy()
-        if len(times):
-            self.times += [int(times.min()), int(times.max())]
-
-
-class _ScaleAwareCounter:
-    """Gathers the statistics of the reviews on the scale, which is known only at the end.
-
-    Rows whose rating is not 0.5 to 5 stars wait for that, for as long as they are few.
+    On one machine threads are faster at any size, as no rows are shuffled.
     """
+    listed = files if isinstance(files, list | tuple) else [files]
+    is_large = sum(source.size for source in sources) >= RAY_FROM_BYTES
+    if address or any(map(is_dataset, listed)) or (is_large and cluster.is_named(None)):
+        return ray_engine("inspect", address, input_files(files))
+    return nullcontext(ThreadEngine())
 
-    def __init__(self, given_scale: Scale | None) -> None:
-        self._given_scale = given_scale
-        self._statistics = _ReviewStatistics()
-        self._waiting: list[pl.DataFrame] = []
-        self._counted_extremes: list[pl.DataFrame] = []
 
-    def add(self, reviews: pl.DataFrame) -> None:
-        if self._given_scale:
-            self._count(reviews.filter(self._given_scale.contains()))
+class _HopelessError(Exception):
+    """A source has too many broken rows to read on."""
+
+
+def _read(
+    engine: Engine,
+    checks: InputChecks,
+    scale: Scale | None,
+    count: Callable[[pl.DataFrame], None],
+) -> None:
+    """Add each piece's tally to `checks`, and give the `outline` of its reviews to `count`."""
+    read_piece = partial(_read_piece, scale)
+    unfinished = {index: (source, read_piece) for index, source in enumerate(checks.sources)}
+    done: set[int] = set()
+
+    def add(report: tuple[int, PieceTally, pl.DataFrame]) -> None:
+        key, tally, reviews = report
+        done.add(key)
+        checks.add(source_of(key), tally)
+        count(reviews)
+        if checks.hopeless(source_of(key)):
+            del unfinished[source_of(key)]
+            raise _HopelessError
+
+    # The stage stops at a hopeless source, and the next goes on with the other sources.
+    while unfinished:
+        tasks, streams = piece_tasks(unfinished, PIECE_BYTES, frozenset(done))
+        with suppress(_HopelessError):
+            engine.run(Stage.read("read_reviews", tasks, streams, on_report=add))
             return
-        self._count(reviews.filter(_STAR_RANGE.contains()))
-        unusual = reviews.filter(ANY_SCALE.contains() & ~_STAR_RANGE.contains())
-        self._waiting.append(unusual.with_columns(pl.col("text").str.head(1)))
-        if sum(map(len, self._waiting)) > WAITING_ROWS:
-            self._count(pl.concat(self._waiting))
-            self._waiting = []
 
-    def finish(self, kept_range: Scale) -> _ReviewStatistics | None:
-        """Return the statistics, or None if rows outside `kept_range` were counted already."""
-        for extremes in self._counted_extremes:
-            if len(extremes.filter(~kept_range.contains())):
-                return None
-        if self._waiting:
-            self._count(pl.concat(self._waiting).filter(kept_range.contains()))
-        return self._statistics
 
-    def _count(self, reviews: pl.DataFrame) -> None:
-        self._statistics.add(reviews)
-        extremes = pl.min("rating").append(pl.max("rating"))
-        self._counted_extremes.append(reviews.select(extremes))
+def _count_again(
+    engine: Engine, sources: Sequence[Source], options: ReadOptions, kept_range: Scale
+) -> ReviewStatistics:
+    """Read the sources a second time, now that the scale is known."""
+    statistics = ReviewStatistics()
+
+    def count(reviews: pl.DataFrame) -> None:
+        statistics.add(reviews.filter(kept_range.contains()))
+
+    _read(engine, InputChecks(sources, options, None), None, count)
+    return statistics
+
+
+def _read_piece(scale: Scale | None, key: int, piece: Piece) -> Output:
+    batch = piece.read()
+    reviews = outline(batch.reviews)
+    return Output(reviews.to_arrow(), (key, PieceTally.of(batch, key, scale), reviews))
 
 
 def _skipped_rows(skipped: SkippedRows, verdict: Verdict) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ from raytrain.io.paths import PathLike, StoragePath
 from raytrain.io.progress import say
 
 Input = PathLike | Any
-"""A file, folder, glob or s3:// address, or a pandas, Arrow or Polars table."""
+"""A file, folder, glob or s3:// address, a pandas, Arrow or Polars table, or a Ray Dataset."""
 Inputs = Input | Sequence[Input]
 
 SPLIT_COLUMN = "split"
@@ -56,10 +57,11 @@ def open_sources(
     # By name, so that a file that two patterns match is read once.
     sources: dict[str, Source] = {}
     for number, given in enumerate(listed, 1):
-        if is_table(given):
+        if is_dataset(given) or is_table(given):
             name = f"{table_name} {number}" if len(listed) > 1 else f"the {table_name}"
             table_request = _with_business(request, business)
-            sources[name] = _open_table(name, given, table_request, find_split_column)
+            open_one = _open_dataset if is_dataset(given) else _open_table
+            sources[name] = open_one(name, given, table_request, find_split_column)
         elif is_path(given):
             for group in locate(given):
                 group_request = _with_business(request, business or group.business)
@@ -75,6 +77,11 @@ def open_sources(
 def is_path(given: object) -> TypeGuard[PathLike]:
     """Return whether an input is a file, a folder, a glob or an address."""
     return isinstance(given, str | os.PathLike | StoragePath)
+
+
+def is_dataset(given: object) -> bool:
+    """Return whether an input is a Ray Dataset, without importing Ray."""
+    return "ray.data" in sys.modules and isinstance(given, sys.modules["ray.data"].Dataset)
 
 
 def input_files(inputs: Inputs) -> list[StoragePath]:
@@ -104,6 +111,15 @@ def _open_table(name: str, table: Any, request: Request, find_split_column: bool
     names = table.column_names if hasattr(type(table), "column_names") else table.columns
     has_split = find_split_column and SPLIT_COLUMN in list(names)
     return _open(partial(open_table, name, table), request, has_split)
+
+
+def _open_dataset(name: str, dataset: Any, request: Request, find_split_column: bool) -> Source:
+    from raytrain.data.readers.dataset_sources import ExecutedDataset, open_dataset
+
+    name = name.replace("table", "Dataset")
+    executed = ExecutedDataset.of(name, dataset)
+    has_split = find_split_column and SPLIT_COLUMN in executed.head.column_names
+    return _open(partial(open_dataset, name, executed), request, has_split)
 
 
 def _open_group(group: FileGroup, request: Request, find_split_column: bool) -> Iterator[Source]:

@@ -19,7 +19,7 @@ from raytrain.errors import RaytrainError
 # A task cannot start within a row group, so a file with a larger one is read once, as a stream.
 GROUP_LIMIT = 4 * PIECE_BYTES
 
-_SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 2000
 # A row takes at least this much memory, however well a dictionary packs it in the file.
 _ROW_BYTES = 64
 
@@ -61,7 +61,7 @@ class TableSource:
 
     def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
         """Yield slices of about `piece_bytes` each, in order."""
-        step = _rows_per_piece(piece_bytes, len(self.rows), self.size)
+        step = rows_per_piece(piece_bytes, len(self.rows), self.size)
         for first_row in range(0, len(self.rows), step):
             yield TablePiece(self.rows.slice(first_row, step), first_row, self.plan)
 
@@ -79,7 +79,7 @@ class GroupsPiece:
         """Read the row groups from the file and convert their rows."""
         with _open_parquet_file(self.blob) as file:
             table = file.read_row_groups(self.groups, self.plan.needed, use_threads=False)
-        rows = _to_polars(table, self.plan.source)
+        rows = to_polars(table, self.plan.source)
         return TablePiece(rows, self.first_row, self.plan).read()
 
 
@@ -129,11 +129,11 @@ class ParquetSource:
                 size = 0
 
     def _streamed_pieces(self, piece_bytes: int) -> Iterator[Piece]:
-        step = _rows_per_piece(piece_bytes, sum(self.group_rows), self.size)
+        step = rows_per_piece(piece_bytes, sum(self.group_rows), self.size)
         first_row = 0
         with _open_parquet_file(self.blob) as file:
             for batch in file.iter_batches(step, columns=self.plan.needed, use_threads=False):
-                yield TablePiece(_to_polars(batch, self.name), first_row, self.plan)
+                yield TablePiece(to_polars(batch, self.name), first_row, self.plan)
                 first_row += len(batch)
 
 
@@ -143,11 +143,11 @@ def open_parquet(blob: Blob, request: Request) -> ParquetSource:
     with _open_parquet_file(blob) as file:
 
         def first_rows(columns: Sequence[str]) -> pl.DataFrame:
-            batches = file.iter_batches(_SAMPLE_ROWS, columns=list(columns), use_threads=False)
+            batches = file.iter_batches(SAMPLE_ROWS, columns=list(columns), use_threads=False)
             batch = next(batches, None)
             if batch is None:
                 return pl.DataFrame()
-            return _with_positions(_to_polars(batch, source))
+            return _with_positions(to_polars(batch, source))
 
         schema = file.schema_arrow
         flat_names = _flat_names(schema.names, schema.types)
@@ -170,7 +170,7 @@ def open_table(name: str, table: Any, request: Request) -> TableSource:
     if is_pandas:
         table = _with_named_index_as_columns(table)
         names = [str(column) for column in table.columns]
-        types = [_arrow_type(column) for _, column in table.head(_SAMPLE_ROWS).items()]
+        types = [_arrow_type(column) for _, column in table.head(SAMPLE_ROWS).items()]
     else:
         table = pa.table(table)
         names = table.column_names
@@ -180,13 +180,13 @@ def open_table(name: str, table: Any, request: Request) -> TableSource:
         # Column by column, so that one which is not read may hold anything.
         indices = [names.index(column) for column in columns]
         if is_pandas:
-            arrays = [_from_pandas(table.iloc[rows, index]) for index in indices]
+            arrays = [from_pandas(table.iloc[rows, index]) for index in indices]
         else:
             arrays = [table[rows][index] for index in indices]
-        return _to_polars(pa.table(arrays, names=columns), name)
+        return to_polars(pa.table(arrays, names=columns), name)
 
     def first_rows(columns: Sequence[str]) -> pl.DataFrame:
-        return _with_positions(select(columns, slice(_SAMPLE_ROWS)))
+        return _with_positions(select(columns, slice(SAMPLE_ROWS)))
 
     preview = Preview(name, "memory", "table", names, _flat_names(names, types), first_rows)
     plan = make_plan(preview, request)
@@ -225,7 +225,8 @@ def _is_flat(data_type: pa.DataType) -> bool:
     return is_text or is_number or is_date
 
 
-def _from_pandas(column: Any) -> pa.Array:
+def from_pandas(column: Any) -> pa.Array:
+    """Convert a pandas column, as text if its cells have no type in common."""
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Numbers and text in one column.
@@ -233,7 +234,8 @@ def _from_pandas(column: Any) -> pa.Array:
         return pa.array(strings, pa.large_string(), from_pandas=True)
 
 
-def _to_polars(table: pa.Table | pa.RecordBatch, source: str) -> pl.DataFrame:
+def to_polars(table: pa.Table | pa.RecordBatch, source: str) -> pl.DataFrame:
+    """Convert some rows of the source with this name."""
     try:
         return pl.DataFrame(pl.from_arrow(table))
     except pl.exceptions.PolarsError as error:
@@ -247,7 +249,8 @@ def _with_positions(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(position, problem)
 
 
-def _rows_per_piece(piece_bytes: int, rows: int, size: int) -> int:
+def rows_per_piece(piece_bytes: int, rows: int, size: int) -> int:
+    """Return how many of `rows`, which take `size` bytes in all, make a piece."""
     return max(1, piece_bytes * rows // max(1, size))
 
 

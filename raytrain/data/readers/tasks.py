@@ -5,6 +5,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from raytrain.data.readers.text_sources import TextSource
 from raytrain.data.schema import Piece, Source
 from raytrain.distributed.stages import Output, ReadTask, Stream
 
@@ -45,6 +46,10 @@ def _tasks(
     done: Container[int],
     threads: int,
 ) -> Iterator[ReadTask]:
-    for key, piece in enumerate(source.pieces(piece_bytes), number << _POSITION_BITS):
+    if isinstance(source, TextSource):
+        pieces = source.pieces(piece_bytes, threads)
+    else:
+        pieces = source.pieces(piece_bytes)
+    for key, piece in enumerate(pieces, number << _POSITION_BITS):
         if key not in done:
             yield ReadTask(key, partial(read, key, piece))

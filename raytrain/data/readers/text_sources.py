@@ -75,10 +75,10 @@ class TextSource:
         """Return the file's identity and the plan's."""
         return [self.file.blob.identity(), self.plan.identity()]
 
-    def pieces(self, piece_bytes: int = PIECE_BYTES) -> Iterator[Piece]:
-        """Yield pieces of about `piece_bytes` each, in the file's order."""
+    def pieces(self, piece_bytes: int = PIECE_BYTES, threads: int = 1) -> Iterator[Piece]:
+        """Yield pieces of about `piece_bytes` each, in order. `threads` may inflate the file."""
         if self.is_stream:
-            for chunk in self.file.chunks(piece_bytes):
+            for chunk in self.file.chunks(piece_bytes, threads):
                 yield CarriedPiece(self, chunk)
             return
         size = self.file.blob.stored_size

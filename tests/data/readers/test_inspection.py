@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from raytrain.data.readers import check_skipped, inspect, inspection, read_reviews
+from raytrain.data.readers import check_skipped, inspect, read_reviews, statistics
 from raytrain.errors import RaytrainError
 
 
@@ -65,7 +65,7 @@ def test_inspect_keeps_common_zeros(write):
 
 @pytest.mark.parametrize("waiting_rows", [0, 1000])
 def test_rows_off_the_scale_are_in_no_count(write, monkeypatch, waiting_rows):
-    monkeypatch.setattr(inspection, "WAITING_ROWS", waiting_rows)
+    monkeypatch.setattr(statistics, "WAITING_ROWS", waiting_rows)
     found = inspect([write(table(100, "stray,other,99,1500000000\n" * 30))])
     assert (found.reviews, found.users, found.items, found.skipped) == (100, 10, 7, 30)
     assert (found.with_time, found.last_date, found.problems) == (100, "2014-05-13", [])
@@ -85,7 +85,7 @@ def test_inspect_names_an_empty_selection_and_swapped_ids(write):
 
 
 def test_many_ids_are_estimated_and_many_ratings_binned(monkeypatch):
-    monkeypatch.setattr(inspection, "EXACT_IDS", 5000)
+    monkeypatch.setattr(statistics, "EXACT_IDS", 5000)
     rows = np.arange(50_000)
     half = pa.table({"user": rows, "item": rows % 100, "rating": rows / 500})
     found = inspect([half, half])
