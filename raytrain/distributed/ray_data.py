@@ -26,6 +26,7 @@ from raytrain.distributed.ray_reports import Receiver, Sender
 from raytrain.distributed.stages import ClusterError, ReadTask, Stage, Step, Stream, split_by
 from raytrain.errors import RaytrainError
 from raytrain.io import progress
+from raytrain.ops.allocator import tune_allocator
 
 Job = TypeVar("Job")
 
@@ -35,7 +36,8 @@ _KEY = "raytrain:key"
 _TASK_OPTIONS: dict[str, Any] = {"runtime_env": {"env_vars": {"POLARS_MAX_THREADS": "1"}}}
 _MOST_BLOCKS_A_TASK = 4
 _WRITE_BYTES = 16 << 20
-_SHUFFLE_BATCH_BYTES = (64 << 20, 1 << 30)
+_MOST_PARTITIONS = 1024
+_LEAST_SHUFFLE_BATCH_BYTES = 64 << 20
 _SHUFFLE_SHARD_BYTES = 1 << 20
 _STREAM_BLOCK_BYTES = 16 << 20
 _WAITING_BYTES = 256 << 20  # For each CPU: how far streams may run ahead of the parsers.
@@ -124,6 +126,7 @@ class _Call:
     step: Step
 
     def on_block(self, key: int, block: Any) -> pa.Table:
+        tune_allocator()
         return self.sender.call(self.index, self.step, key, block)
 
     def on_tasks(self, tasks: Iterable[ReadTask]) -> Iterator[pa.Table]:
@@ -151,8 +154,9 @@ def _from_tasks(stage: Stage, calls: Sequence[_Call]) -> Dataset:
     for call in later:
         function = _named(call.step.name, call.on_table)
         if shuffle := call.step.shuffle:
-            _configure_shuffle(dataset.context, len(shuffle.keys))
-            groups = dataset.groupby(shuffle.column, num_partitions=len(shuffle.keys))
+            partitions = min(len(shuffle.keys), _MOST_PARTITIONS)
+            _configure_shuffle(dataset.context, partitions)
+            groups = dataset.groupby(shuffle.column, num_partitions=partitions)
             dataset = groups.map_groups(function, batch_format="pyarrow")
         elif not call.step.is_write:
             dataset = dataset.map_batches(
@@ -166,8 +170,8 @@ def _configure_shuffle(context: DataContext, partitions: int) -> None:
     context.shuffle_strategy = ShuffleStrategy.SHUFFLE_V2
     context.use_disk_based_hash_shuffle = False
     # A map task makes a shard for each partition. Ray keeps small objects in the driver's memory.
-    batch_bytes = np.clip(partitions * _SHUFFLE_SHARD_BYTES, *_SHUFFLE_BATCH_BYTES)
-    context.shuffle_input_batch_bytes = int(batch_bytes)
+    batch_bytes = max(partitions * _SHUFFLE_SHARD_BYTES, _LEAST_SHUFFLE_BATCH_BYTES)
+    context.shuffle_input_batch_bytes = batch_bytes
 
 
 def _from_streams(stage: Stage, calls: Sequence[_Call]) -> Dataset:
@@ -215,6 +219,7 @@ def _cpus_for_a_stream(parsers: int) -> int:
 
 def _chunks(sender: Sender, stream: Stream) -> Iterator[pa.Table]:
     """Yield a table of one row for each of a stream's tasks, which holds a chunk of the file."""
+    tune_allocator()
     threads = int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0))
     try:
         for task in stream(max(1, threads)):

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from raytrain.distributed.stages import Shuffle, Stage, Step, split_by
 from raytrain.io import progress
+from raytrain.ops.allocator import tune_allocator
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -26,6 +27,7 @@ class ThreadEngine:
 
     def run(self, stage: Stage) -> None:
         """Run a stage to its end."""
+        tune_allocator()
         tasks = chain(stage.tasks, *(stream(_threads() // 2) for stream in stage.streams))
         blocks: Iterable[tuple[int, Any]] = ((task.key, task) for task in tasks)
         calls = 0

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import ray
+from ray.data.block import Block, BlockAccessor
 from ray.exceptions import RayTaskError
 
 from raytrain.data.readers.planning import Request
@@ -100,7 +101,7 @@ class BlocksPiece:
         """Fetch the blocks and convert the piece's rows."""
         blocks = ray.get([part.ref for part in self.slices])
         parts = [
-            _needed_columns(block.slice(part.start, part.length), self.plan)
+            _needed_columns(_as_arrow(block).slice(part.start, part.length), self.plan)
             for block, part in zip(blocks, self.slices, strict=True)
         ]
         return TablePiece(
@@ -172,19 +173,24 @@ def _in_order(context: ray.data.DataContext) -> Iterator[None]:
 
 
 @ray.remote
-def _shape(block: pa.Table) -> tuple[int, pa.Schema]:
-    return len(block), block.schema
+def _shape(block: Block) -> tuple[int, pa.Schema]:
+    return len(block), _as_arrow(block).schema
 
 
 @ray.remote
-def _first_rows(block: pa.Table, count: int) -> pa.Table:
-    return block.slice(0, count)
+def _first_rows(block: Block, count: int) -> pa.Table:
+    return _as_arrow(block).slice(0, count)
 
 
 @ray.remote
-def _measure(block: pa.Table, plan: ReadPlan) -> tuple[int, int, str]:
-    rows = to_polars(_needed_columns(block, plan), plan.source)
+def _measure(block: Block, plan: ReadPlan) -> tuple[int, int, str]:
+    rows = to_polars(_needed_columns(_as_arrow(block), plan), plan.source)
     return len(rows), int(rows.estimated_size()), digest_of(rows)
+
+
+def _as_arrow(block: Block) -> pa.Table:
+    """`to_arrow_refs` leaves blocks of pandas as they are if the first block is of Arrow."""
+    return BlockAccessor.for_block(block).to_arrow()
 
 
 def _needed_columns(block: pa.Table, plan: ReadPlan) -> pa.Table:

@@ -38,6 +38,9 @@ from raytrain.errors import RaytrainError, argument
 _SAMPLE_BYTES = 256 << 10
 HEAD_BYTES = _SAMPLE_BYTES + RECORD_LIMIT
 
+# glibc reuses blocks under 32 MiB and maps larger ones afresh, which halves a stream's speed.
+_MOST_STREAM_BYTES = 28 << 20
+
 # What a blank line may consist of while the file's separator is unknown.
 _ANY_FILLER = WHITESPACE + b',;|"'
 
@@ -78,7 +81,7 @@ class TextSource:
     def pieces(self, piece_bytes: int = PIECE_BYTES, threads: int = 1) -> Iterator[Piece]:
         """Yield pieces of about `piece_bytes` each, in order. `threads` may inflate the file."""
         if self.is_stream:
-            for chunk in self.file.chunks(piece_bytes, threads):
+            for chunk in self.file.chunks(min(piece_bytes, _MOST_STREAM_BYTES), threads):
                 yield CarriedPiece(self, chunk)
             return
         size = self.file.blob.stored_size

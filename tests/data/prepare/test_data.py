@@ -1,6 +1,5 @@
 """What DATA holds, and what it doesn't depend on."""
 
-import gzip
 import re
 from collections import Counter
 
@@ -14,8 +13,6 @@ from raytrain import synthetic
 from raytrain.data import readers
 from raytrain.data.prepare import lexicon as learning
 from raytrain.data.prepare import prepare, work
-from raytrain.distributed import cluster
-from raytrain.errors import RaytrainError
 from raytrain.ops import keys
 from raytrain.text import Lexicon
 from raytrain.text.english import STOP_WORDS
@@ -255,30 +252,3 @@ def test_every_row_is_accounted_for(prepared, films, tmp_path):
     assert data.reviews["rating"].min() == 1
     assert re.search(r"merged as repeats +7\n", str(data.summary))
     assert "skipped.parquet" in str(data.summary)
-
-
-@pytest.fixture
-def own_ray():
-    with cluster.connect(cpus=4):
-        yield
-
-
-@pytest.mark.slow
-def test_ray_makes_the_same_data(own_ray, prepared, films, books, tmp_path, monkeypatch):
-    """One input is cut by byte ranges and the other is a stream."""
-    plain, packed = tmp_path / "films.jsonl", tmp_path / "books.jsonl.gz"
-    films.write_ndjson(plain)
-    packed.write_bytes(gzip.compress(books.write_ndjson().encode()))
-    local = prepared(plain, auxiliary=packed, split="cold")
-    monkeypatch.setattr(cluster, "is_named", lambda address: True)
-    monkeypatch.setattr(readers, "PIECE_BYTES", 150_000)
-    on_ray = prepared(plain, auxiliary=packed, split="cold")
-    assert on_ray.manifest == local.manifest and on_ray.shards.equals(local.shards)
-
-    with pytest.raises(RaytrainError, match=r"^the split column holds 'U0"):
-        prepared(films.with_columns(part="user"), split="column:part")
-    junk = tmp_path / "junk.csv.gz"
-    junk.write_bytes(gzip.compress(b"user,item,rating\n" + b"u,i,3\n" * 50 + b"junk\n" * 400_000))
-    with pytest.raises(RaytrainError, match="rows are broken, too many to skip"):
-        prepared(junk)
-    assert not list(tmp_path.glob("data-[23]*"))

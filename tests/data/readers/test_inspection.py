@@ -1,10 +1,11 @@
+import gzip
 import json
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from raytrain.data.readers import check_skipped, inspect, read_reviews, statistics
+from raytrain.data.readers import check_skipped, inspect, inspection, read_reviews, statistics
 from raytrain.errors import RaytrainError
 
 
@@ -95,3 +96,12 @@ def test_many_ids_are_estimated_and_many_ratings_binned(monkeypatch):
         True,
     )
     assert (len(found.ratings), sum(found.ratings.values())) == (10, 100_000)
+
+
+def test_the_other_files_are_read_after_a_hopeless_one(write, monkeypatch):
+    monkeypatch.setattr(inspection, "PIECE_BYTES", 10_000)
+    junk = write(gzip.compress(table(50, "junk\n" * 400_000).encode()))
+    found = inspect([write(table(3000)), junk, write(gzip.compress(table(5000).encode()))])
+    assert found.reviews == 8050
+    assert found.skipped < 40_000
+    assert "rows are broken, too many to skip" in found.problems[0]
