@@ -3,74 +3,51 @@
 import gzip
 import json
 import secrets
-import sys
-import tempfile
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import suppress
 
 import psutil
 import pytest
+from ray.cluster_utils import Cluster
 
 import raytrain
 from raytrain import synthetic
 from tests import breaking
 from tests.cluster.hosts import finish
 
-ADDRESS = "127.0.0.1:6391"
 SETTINGS = {"buckets": 96, "core": 2}
 
 
-class Node:
-    """A node in a process namespace of its own, so that all its processes can end at once."""
-
-    def __init__(self, environment, folder, *options):
-        started = Path(folder, secrets.token_hex(4))
-        script = (
-            f"{sys.prefix}/bin/ray start --object-store-memory={2**28} {' '.join(options)}\n"
-            f"touch {started}\n"
-            "sleep infinity"
-        )
-        unshare = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-        self.process = breaking.start(*environment, *unshare, "bash", "-ec", script)
-        breaking.wait_until(started.exists, self.process, pause=0.1)
-
-    def runs(self, task):
-        for process in psutil.Process(self.process.pid).children(recursive=True):
-            with suppress(psutil.Error):
-                if " ".join(process.cmdline()).startswith(f"ray::{task}"):
-                    return True
-        return False
-
-    def power_off(self):
-        self.process.kill()
-        self.process.communicate()
-
-
 @pytest.fixture
-def site():
-    """The environment of a cluster whose head has no CPU, and its three workers."""
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        environment = ["env", f"RAY_TMPDIR={folder}", f"RAY_AUTH_TOKEN={secrets.token_hex()}"]
-        head = ["--head", f"--port={ADDRESS.partition(':')[2]}", "--include-dashboard=false"]
-        stack.callback(Node(environment, folder, *head, "--num-cpus=0").power_off)
-        workers = []
-        for _ in range(3):
-            workers.append(Node(environment, folder, f"--address={ADDRESS}", "--num-cpus=1"))
-            stack.callback(workers[-1].power_off)
-        yield environment, workers
+def cluster(monkeypatch):
+    """A head without CPUs and three workers. Each is a raylet with an object store of its own."""
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+    nodes = Cluster()
+    try:
+        for cpus in (0, 1, 1, 1):
+            nodes.add_node(num_cpus=cpus, object_store_memory=2**28, include_dashboard=False)
+        yield nodes
+    finally:
+        nodes.shutdown()
 
 
-def lose_the_node_that_runs(task, workers, command):
+def runs(node, task):
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    for process in raylet.children(recursive=True):
+        with suppress(psutil.Error):
+            if " ".join(process.cmdline()).startswith(f"ray::{task}"):
+                return True
+    return False
+
+
+def lose_the_node_that_runs(task, cluster, command):
     def find():
-        return next((node for node in workers if node.runs(task)), None)
+        return next((node for node in cluster.worker_nodes if runs(node, task)), None)
 
-    node = breaking.wait_until(find, command)
-    node.power_off()
-    workers.remove(node)
+    cluster.remove_node(breaking.wait_until(find, command), allow_graceful=False)
 
 
-def test_prepare_outlives_a_node_in_reading_and_another_in_a_shuffle(site, tmp_path):
-    environment, workers = site
+def test_prepare_outlives_a_node_in_reading_and_another_in_a_shuffle(cluster, tmp_path):
     lines = synthetic.write(tmp_path / "all.jsonl", 120_000).read_bytes().splitlines(keepends=True)
     dumps = tmp_path / "dumps"
     dumps.mkdir()
@@ -79,14 +56,20 @@ def test_prepare_outlives_a_node_in_reading_and_another_in_a_shuffle(site, tmp_p
     raytrain.prepare(dumps, tmp_path / "on-threads", **SETTINGS)
 
     options = [f"--{name}={value}" for name, value in SETTINGS.items()]
-    arguments = ["prepare", dumps, f"--out={tmp_path}/data", f"--address={ADDRESS}", *options]
-    command = breaking.start(*environment, *breaking.RAYTRAIN, *arguments)
+    arguments = [
+        "prepare",
+        dumps,
+        f"--out={tmp_path}/data",
+        f"--address={cluster.address}",
+        *options,
+    ]
+    command = breaking.start(*breaking.RAYTRAIN, *arguments)
     stages = tmp_path / "data.partial"
     breaking.wait_until(lambda: list(stages.glob("*/keys/[0-9]*")), command)
-    lose_the_node_that_runs("ReadChunks", workers, command)
+    lose_the_node_that_runs("MapBatches(read_reviews)", cluster, command)
     breaking.wait_until(lambda: list(stages.glob("*/finished/count_words")), command)
     # By now the node holds a part of every bucket's words, which Ray has to encode again.
-    lose_the_node_that_runs("HashShuffleReduce", workers, command)
+    lose_the_node_that_runs("HashShuffleReduce", cluster, command)
     finish(command)
 
     found, wanted = (
