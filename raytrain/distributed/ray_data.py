@@ -149,7 +149,7 @@ def _from_tasks(stage: Stage, calls: Sequence[_Call]) -> Dataset:
     """Return the Dataset of a stage's tasks, with all its steps but the write."""
     read, *later = calls
     batches = _batches(stage.tasks, _cpus())
-    dataset = _read("", [partial(read.on_tasks, tasks) for tasks in batches], **_TASK_OPTIONS)
+    dataset = _read("Rows", [partial(read.on_tasks, tasks) for tasks in batches], **_TASK_OPTIONS)
     dataset.context.target_max_block_size = None  # Ray must not cut a block in two.
     for call in later:
         function = _named(call.step.name, call.on_table)
