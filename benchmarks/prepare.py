@@ -3,6 +3,8 @@
 Each side is a fresh process, so imports and Ray's start count.
 """
 
+import gzip
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -50,6 +52,27 @@ def against_pandas() -> None:
     print(f"  {gigabytes:.2f} GB. pandas: {peer}. Without aspects: {plain}. With: {mined}")
     show("prepare without aspects", plain.seconds, peer.seconds, 3, "pandas and CountVectorizer")
     print(f"  aspects take {mined.seconds / plain.seconds:.2f}x the time (target: at most 2x)")
+
+
+def compressed() -> None:
+    """The same file plain and gzipped, on threads and on a private Ray."""
+    file = generated(1_600_000)
+    packed = file.with_suffix(".jsonl.gz")
+    if not packed.exists():
+        partial = packed.with_suffix(".partial")
+        with file.open("rb") as source, gzip.open(partial, "wb", compresslevel=6) as target:
+            shutil.copyfileobj(source, target)
+        partial.rename(packed)
+    for engine, options in {"threads": [], "Ray": ["--address=local"]}.items():
+        with tempfile.TemporaryDirectory(dir=CACHE) as out:
+            plain, inflated = (
+                raytrain_cost("prepare", cached(each), "--out", f"{out}/{each.name}", *options)
+                for each in (file, packed)
+            )
+        ratio = inflated.seconds / plain.seconds
+        print(
+            f"on {engine}: plain {plain}, gzipped {inflated}: {ratio:.2f}x (target: at most 1.3x)"
+        )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ ONE_THREAD = {
     "rivals": ("against_cmfrec", "against_cornac", "against_myfm"),
 }
 ALL_CORES = {
-    "prepare": ("against_pandas",),
+    "prepare": ("against_pandas", "compressed"),
     "scaling": ("small_jobs", "trials", "workers", "ten_million"),
 }
 

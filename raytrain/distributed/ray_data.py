@@ -3,6 +3,7 @@
 import logging
 import math
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -35,14 +36,13 @@ _KEY = "raytrain:key"
 # A task has one CPU. Ray's reduce tasks ask for the same environment, so they share our workers.
 _TASK_OPTIONS: dict[str, Any] = {"runtime_env": {"env_vars": {"POLARS_MAX_THREADS": "1"}}}
 _MOST_BLOCKS_A_TASK = 4
-_WRITE_BYTES = 16 << 20
+_WRITE_BYTES = 16 << 20  # Smaller blocks share a write task.
 _MOST_PARTITIONS = 1024
 _LEAST_SHUFFLE_BATCH_BYTES = 64 << 20
 _SHUFFLE_SHARD_BYTES = 1 << 20
 _STREAM_BLOCK_BYTES = 16 << 20
 _WAITING_BYTES = 256 << 20  # For each CPU: how far streams may run ahead of the parsers.
-_CPUS_A_STREAM_FEEDS = 8
-_MOST_CPUS_A_STREAM = 8
+_STREAM_CPUS = 8
 
 
 class RayEngine:
@@ -69,6 +69,7 @@ class RayEngine:
                     self._write(stage, _from_tasks(stage, calls), calls[-1])
                 if stage.streams:
                     self._write(stage, _from_streams(stage, calls), None)
+            receiver.check_no_row_is_lost()
             receiver.run_empty_blocks()
 
     def _write(self, stage: Stage, dataset: Dataset, last: "_Call | None") -> None:
@@ -99,7 +100,10 @@ def ray_errors(title: str) -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
-        yield
+        with warnings.catch_warnings():
+            # A task that reads a piece of a table in memory carries its rows.
+            warnings.filterwarnings("ignore", "The serialized size of your read function")
+            yield
     except RayTaskError as error:
         if isinstance(error.cause, RaytrainError | OSError):
             raise error.cause from None
@@ -205,16 +209,14 @@ def _from_streams(stage: Stage, calls: Sequence[_Call]) -> Dataset:
     )
 
 
-def _cpus_for_a_stream(parsers: int) -> int:
-    """Return the CPUs to reserve for a stream that feeds so many. It is never 1.
+def _cpus_for_a_stream(share: int) -> int:
+    """Return the CPUs to reserve for inflating a stream whose share of the cluster is so many.
 
-    With 1, Ray would fuse the stream and its parser into one task.
+    One thread feeds about ten parsers. It reserves none, as with 1 Ray would fuse the stream and
+    its parser into one task.
     """
-    if parsers < 2 * _CPUS_A_STREAM_FEEDS:
-        return 0
-    sizes = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
-    cpus = min(_MOST_CPUS_A_STREAM, parsers // 4, int(max(sizes)) // 2)
-    return cpus if cpus > 1 else 0
+    largest_node = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+    return _STREAM_CPUS if share >= 3 * _STREAM_CPUS and largest_node >= _STREAM_CPUS else 0
 
 
 def _chunks(sender: Sender, stream: Stream) -> Iterator[pa.Table]:
@@ -272,6 +274,9 @@ def _read(name: str, reads: Sequence[Callable[[], Iterable[pa.Table]]], **option
     dataset: Dataset = ray.data.read_datasource(source, override_num_blocks=len(reads), **options)
     dataset.context.enable_progress_bars = False
     dataset.context.raise_original_map_exception = True
+    # The context is a copy of the user's, whose own pipelines may be allowed to leave out rows.
+    dataset.context.max_errored_blocks = 0
+    dataset.context.checkpoint_config = None
     return dataset
 
 

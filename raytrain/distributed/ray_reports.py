@@ -4,6 +4,7 @@ import pickle
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import pyarrow as pa
 import ray
 from ray.exceptions import RayError
 
-from raytrain.distributed.stages import Stage, Step
+from raytrain.distributed.stages import ClusterError, Stage, Step
 from raytrain.errors import RaytrainError
 
 _POLL_SECONDS = 0.1
@@ -27,11 +28,19 @@ class _Finished(NamedTuple):
     step: int
     key: int
     report: Any
+    rows_in: int
+    rows_out: int
     schema: pa.Schema
 
 
 class _StoppedError(Exception):
     """Fails a task, so that Ray Data ends the stage. The driver knows the reason already."""
+
+
+def _call(index: int, step: Step, key: int, block: Any) -> tuple[pa.Table, _Finished]:
+    rows, report = step(key, block)
+    rows_in = len(block) if index else 0
+    return rows, _Finished(index, key, report, rows_in, len(rows), rows.schema)
 
 
 @dataclass(frozen=True)
@@ -50,8 +59,8 @@ class Sender:
             raise _StoppedError
         message = None
         try:
-            rows, report = step(key, block)
-            message = pickle.dumps(_Finished(index, key, report, rows.schema))
+            rows, finished = _call(index, step, key, block)
+            message = pickle.dumps(finished)
             return rows
         except (RaytrainError, OSError) as error:
             message = pickle.dumps(error)
@@ -78,6 +87,8 @@ class Receiver:
         self._update = update
         self._finished: set[tuple[int, int]] = set()
         self._schemas: dict[int, pa.Schema] = {}
+        self._rows_in: Counter[int] = Counter()
+        self._rows_out: Counter[int] = Counter()
         self._error: Exception | None = None
 
     @contextmanager
@@ -100,13 +111,24 @@ class Receiver:
         if self._error:
             raise self._error from None
 
+    def check_no_row_is_lost(self) -> None:
+        """Raise unless each step got as many rows as the step before it gave."""
+        for index in range(1, len(self._stage.steps)):
+            sent = self._rows_out[index - 1]
+            received = self._rows_in[index]
+            if sent != received:
+                raise ClusterError(
+                    f"in the stage {self._stage.title!r}, Ray passed on {received:,} of "
+                    f"{sent:,} rows; repeat the command"
+                )
+
     def run_empty_blocks(self) -> None:
         """Call each step for the keys that it hasn't seen, as Ray Data drops empty blocks."""
         for index, step in enumerate(self._stage.steps):
             for key in self._stage.keys(index):
                 if (index, key) not in self._finished:
-                    rows, report = step(key, self._schemas[index - 1].empty_table())
-                    self._accept(_Finished(index, key, report, rows.schema))
+                    _, finished = _call(index, step, key, self._schemas[index - 1].empty_table())
+                    self._accept(finished)
 
     def _poll(self, is_over: threading.Event) -> None:
         try:
@@ -126,6 +148,8 @@ class Receiver:
             return  # Ray has repeated a task whose rows were lost.
         self._finished.add((message.step, message.key))
         self._schemas[message.step] = message.schema
+        self._rows_in[message.step] += message.rows_in
+        self._rows_out[message.step] += message.rows_out
         if on_report := self._stage.steps[message.step].on_report:
             on_report(message.report)
         self._update(len(self._finished), "")

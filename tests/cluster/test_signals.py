@@ -20,7 +20,7 @@ def commands(tmp_path_factory):
     train = ["train", "rb-jtf", data, "--workers=2", "--set=epochs=100000", "--set=patience=none"]
     return {
         "start": (train, "gcs_server"),
-        "prepare": (["prepare", dump, "--address=local"], "ray::MapBatches"),
+        "prepare": (["prepare", dump, "--address=local"], "ray::ReadRows"),
         "train": (train, "ray::RayTrainWorker"),
         "tune": (["tune", folder / "sweep.yaml", data], "ray::Trial.train"),
     }

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import psutil
+
 from raytrain.data import readers
 from raytrain.data.prepare.inputs import DomainInput
 
-# Up to here threads are faster than a private Ray, and their shuffles fit in about 1 GB.
+# Threads are faster than a private Ray, but they keep a shuffle in memory, where Ray can spill it.
 RAY_FROM_BYTES = 2 << 30
+_MEMORY_SHARE = 1 / 8  # With short texts, a shuffle takes twice the input's size.
 BUCKETS = 24  # Divides evenly among 1, 2, 3, 4, 6, 8 and 12 workers.
 BUCKET_BYTES = 512 << 20
 _TEXTLESS_WEIGHT = 6  # Without text, the same bytes are this many times more rows.
@@ -16,7 +19,8 @@ _BYTES_PER_PIECE_STEP = 32 << 30
 
 def is_large(domains: Sequence[DomainInput]) -> bool:
     """Return whether the input is worth starting Ray for."""
-    return _weighted_bytes(domains) >= RAY_FROM_BYTES
+    limit = min(RAY_FROM_BYTES, _MEMORY_SHARE * psutil.virtual_memory().total)
+    return bool(_weighted_bytes(domains) >= limit)
 
 
 def buckets(domains: Sequence[DomainInput]) -> int:

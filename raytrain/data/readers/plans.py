@@ -211,7 +211,11 @@ class ReadPlan:
 def digest_of(rows: pl.DataFrame) -> str:
     """Return a digest of a table's columns, and of its rows in their order."""
     state = hashlib.sha256(str(rows.schema).encode())
-    state.update(rows.hash_rows().to_numpy().tobytes())
+    for column in rows:
+        if column.dtype.is_nested() and "Categorical" in str(column.dtype):
+            # Polars would hash the codes of these categories, and not their text.
+            column = column.to_frame().to_struct().struct.json_encode()
+        state.update(column.hash().to_numpy().tobytes())
     return state.hexdigest()
 
 

@@ -8,10 +8,12 @@ import pytest
 
 from raytrain import synthetic
 from raytrain.data import readers
-from raytrain.data.prepare import prepare
+from raytrain.data.prepare import build, prepare
 from raytrain.data.readers import inspect, inspection
 from raytrain.distributed import cluster
 from raytrain.errors import RaytrainError
+
+PIECE_BYTES = 300_000
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -33,7 +35,7 @@ def on_ray(tmp_path, monkeypatch):
     def run(files, **settings):
         with monkeypatch.context() as patch:
             patch.setattr(cluster, "is_named", lambda address: True)
-            patch.setattr(readers, "PIECE_BYTES", 300_000)
+            patch.setattr(readers, "PIECE_BYTES", PIECE_BYTES)
             prepare(files, tmp_path / "on-ray", **{"buckets": 3, **settings})
         return json.loads((tmp_path / "on-ray" / "manifest.json").read_text())
 
@@ -59,8 +61,9 @@ def test_every_file_is_the_same_as_from_threads(prepared, on_ray, films, books, 
     assert manifest["counts"]["auxiliary"]["also_in_target"] > 0
 
 
-def test_empty_pieces_and_buckets(prepared, on_ray, films):
-    shelved = films.with_columns(shelf=pl.int_range(pl.len()) < 6)
+@pytest.mark.parametrize("left_out", [[], ["text"]], ids=["with text", "without"])
+def test_empty_pieces_and_buckets(prepared, on_ray, films, left_out):
+    shelved = films.drop(left_out).with_columns(shelf=pl.int_range(pl.len()) < 6)
     settings = {"where": "shelf=true", "buckets": 8}
     manifest = on_ray(shelved, **settings)
     assert manifest == prepared(shelved, **settings).manifest
@@ -131,3 +134,20 @@ def test_inspect_finds_what_it_finds_on_threads(films, books, tmp_path, monkeypa
     monkeypatch.setattr(inspection, "PIECE_BYTES", 100_000)
     assert inspect(files, address="auto") == on_threads
     assert (on_threads.reviews, on_threads.skipped) == (2500, 1)
+
+
+def test_ray_resumes_what_threads_began_and_sees_damage(
+    prepared, on_ray, films, tmp_path, monkeypatch, capsys
+):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(readers, "PIECE_BYTES", PIECE_BYTES)
+        patch.setattr(build, "write_shards", interrupt)
+        prepare(films, tmp_path / "on-ray", buckets=3)
+    next(tmp_path.glob("on-ray.partial/*/corpus/*")).write_bytes(b"junk")
+    assert on_ray(films) == prepared(films).manifest
+    said = capsys.readouterr().err
+    assert "Resuming after the stage 'count_words'" in said
+    assert "Starting again" in said
