@@ -98,8 +98,10 @@ def _run_steps(
         reports.append(report)
     parts = []
     if shuffle:
-        order = np.argsort(rows[shuffle.column].to_numpy(), kind="stable")
-        parts = list(split_by(rows.take(order), shuffle.column))
+        keys = rows[shuffle.column].to_numpy()
+        if (keys[:-1] > keys[1:]).any():
+            rows = rows.take(np.argsort(keys, kind="stable"))
+        parts = list(split_by(rows, shuffle.column))
     return _BlockResult(reports, parts, rows.schema)
 
 

@@ -72,7 +72,7 @@ def assign_splits(
     engine.run(
         Stage.read("assign_splits", buckets)
         .map(_assign_rows, on_report=add)
-        .map_groups("piece", read.piece_keys, _order_by_row)
+        .map_groups("piece", read.piece_keys, _order_by_bucket)
         .write(partial(store.save, "assignments"))
     )
     all_items = items.result().sort("key")
@@ -109,8 +109,9 @@ def _assign_rows(bucket: int, table: pa.Table) -> Output:
     return Output(assignments.to_arrow(), report)
 
 
-def _order_by_row(piece: int, assignments: pa.Table) -> pa.Table:
-    return pl.DataFrame(assignments).drop("piece").sort("row").to_arrow()
+def _order_by_bucket(piece: int, assignments: pa.Table) -> pa.Table:
+    """In this order the encoded rows are cheap to deal out to their buckets."""
+    return pl.DataFrame(assignments).drop("piece").sort("bucket", "position").to_arrow()
 
 
 def _distinct_items(items: pl.DataFrame) -> pl.DataFrame:

@@ -68,7 +68,7 @@ def _count_words(
 ) -> pa.Table:
     """Return the word counts of a piece's training rows, and save a sample of those rows."""
     corpus = load_corpus(store, piece)
-    training = pl.DataFrame(assignments).filter(split=TRAIN)
+    training = pl.DataFrame(assignments).filter(split=TRAIN).sort("row")
     training_rows = training["row"].to_numpy()
 
     shares = np.take(sample_shares, training["domain"].to_numpy())

@@ -58,7 +58,7 @@ def write_shards(
     engine.run(
         Stage.read("write_shards", pieces)
         .map(partial(_encode_reviews, store))
-        .map_groups("bucket", range(store.buckets), _order_by_position)
+        .map_groups("bucket", range(store.buckets), _order_as_in_shards)
         .write(write, on_report=shards.append)
     )
     shards.sort(key=lambda shard: shard.bucket)
@@ -70,19 +70,21 @@ def write_shards(
 
 
 def _encode_reviews(store: StageStore, piece: int, assignments: pa.Table) -> pa.Table:
-    """Return the text columns of a piece's kept rows, with their `bucket` and `position`."""
+    """Return the text columns of a piece's kept rows, with `bucket`, `position` and `split`."""
     corpus = load_corpus(store, piece).take(assignments["row"].to_numpy())
     domain = assignments["domain"][0].as_py() if len(assignments) else TARGET
     lexicon = Lexicon(*(store.load("lexicon", name) for name in _LEXICON_TABLES))
     encoded = lexicon.encode(corpus, domain)
-    for name in ("bucket", "position"):
+    for name in ("bucket", "position", "split"):
         encoded = encoded.append_column(name, assignments[name])
     return encoded
 
 
-def _order_by_position(bucket: int, encoded: pa.Table) -> pa.Table:
-    order = np.argsort(encoded["position"].to_numpy())
-    return encoded.drop_columns(["bucket", "position"]).take(order)
+def _order_as_in_shards(bucket: int, encoded: pa.Table) -> pa.Table:
+    """Return the text columns in the order of the shard, and then of the held-out rows."""
+    is_test = encoded["split"].to_numpy() == TEST
+    order = np.lexsort([encoded["position"].to_numpy(), is_test])
+    return encoded.drop_columns(["bucket", "position", "split"]).take(order)
 
 
 def _write_bucket(
@@ -105,10 +107,9 @@ def _write_bucket(
             "copy_of": rows["copy_of"].cast(pa.int32()),
         }
     )
-    columns = ratings.columns + texts.columns
-    whole = pa.table(columns, ratings.column_names + texts.column_names)
-    shard = whole.filter(split != TEST).combine_chunks()
-    held_out = whole.filter(split == TEST).combine_chunks()
+    n_trained = np.count_nonzero(split != TEST)
+    shard = _side_by_side(ratings.filter(split != TEST), texts[:n_trained])
+    held_out = _side_by_side(ratings.filter(split == TEST), texts[n_trained:])
     files = {layout.shard_file(bucket): shard, layout.held_out_file(bucket): held_out}
     checksums = {name: (result / name).write_arrow(table) for name, table in files.items()}
     reviews_file = layout.reviews_file(bucket)
@@ -119,11 +120,20 @@ def _write_bucket(
     return ShardSummary(
         bucket=bucket,
         sizes=_sizes(shard),
-        all_sizes=_sizes(whole),
+        all_sizes=_sizes(pa.concat_tables([shard, held_out])),
         aspect_reviews=np.bincount(train_aspects.to_numpy(), minlength=n_aspects),
         digest=digest(shard.drop_columns("user")),
         checksums=checksums,
     )
+
+
+def _side_by_side(ratings: pa.Table, texts: pa.Table) -> pa.Table:
+    """Join the columns. They are copied, as a slice would be written with its neighbours' bytes."""
+    columns = [
+        pa.concat_arrays(column.chunks or [pa.array([], column.type)])
+        for column in ratings.columns + texts.columns
+    ]
+    return pa.table(columns, ratings.column_names + texts.column_names)
 
 
 def _reviews(table: pa.Table) -> pa.Table:
