@@ -19,7 +19,7 @@ from raytrain.data.readers.inspection import Inspection, inspect
 from raytrain.data.readers.judgements import InputChecks, Verdict, check_skipped
 from raytrain.data.readers.options import ReadOptions
 from raytrain.data.readers.reading import pair_columns, read_pairs, read_reviews
-from raytrain.data.readers.sources import Input, Inputs, input_files, open_sources
+from raytrain.data.readers.sources import Input, Inputs, input_files, is_dataset, open_sources
 from raytrain.data.readers.table_sources import is_table
 from raytrain.data.readers.tally import PieceTally
 from raytrain.data.schema import PIECE_BYTES, SCHEMA, SKIPPED_SCHEMA, Piece, ReviewBatch, Source
@@ -41,6 +41,7 @@ __all__ = [
     "check_skipped",
     "input_files",
     "inspect",
+    "is_dataset",
     "is_table",
     "open_sources",
     "pair_columns",

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import pyarrow.parquet as pq
 
@@ -22,6 +22,9 @@ from raytrain.data.schema import NoReviewsError, Source
 from raytrain.errors import RaytrainError, argument
 from raytrain.io.paths import PathLike, StoragePath
 from raytrain.io.progress import say
+
+if TYPE_CHECKING:
+    from ray.data import Dataset
 
 Input = PathLike | Any
 """A file, folder, glob or s3:// address, a pandas, Arrow or Polars table, or a Ray Dataset."""
@@ -79,7 +82,7 @@ def is_path(given: object) -> TypeGuard[PathLike]:
     return isinstance(given, str | os.PathLike | StoragePath)
 
 
-def is_dataset(given: object) -> bool:
+def is_dataset(given: object) -> "TypeGuard[Dataset]":
     """Return whether an input is a Ray Dataset, without importing Ray."""
     return "ray.data" in sys.modules and isinstance(given, sys.modules["ray.data"].Dataset)
 

@@ -1,6 +1,8 @@
 """What DATA holds, and what it doesn't depend on."""
 
 import re
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -252,3 +254,15 @@ def test_every_row_is_accounted_for(prepared, films, tmp_path):
     assert data.reviews["rating"].min() == 1
     assert re.search(r"merged as repeats +7\n", str(data.summary))
     assert "skipped.parquet" in str(data.summary)
+
+
+@pytest.mark.slow
+def test_a_small_input_does_not_import_ray(films, tmp_path):
+    films.write_csv(tmp_path / "films.csv")
+    program = (
+        "import sys, raytrain; raytrain.inspect('films.csv'); raytrain.prepare('films.csv', 'data')"
+        "; print(*sys.modules)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert "polars" in imported.split()
+    assert "ray" not in imported.split()
