@@ -80,7 +80,8 @@ def merge_repeats(
 
     kind = "merged"
     after = before
-    if matches := choose_matches(totals.overlap.result()) if matcher else []:
+    matches = choose_matches(totals.overlap.result()) if matcher else []
+    if matches:
         kind = "separated"
         after = _separate_domains(engine, store, matches)
     also_in_target = before.reviews(AUXILIARY) - after.reviews(AUXILIARY)
