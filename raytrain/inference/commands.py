@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import torch
@@ -28,7 +28,6 @@ from raytrain.ops.allocator import tune_allocator
 
 if TYPE_CHECKING:
     import pandas as pd
-    from ray.data import Dataset
 
 _USERS_A_TASK = 20_000
 _RAY_FROM_PAIRS = 2_000_000_000
@@ -45,11 +44,11 @@ def predict(
     columns: Columns = None,
     encoding: str | None = None,
     overwrite: bool = False,
-) -> "pd.DataFrame | Dataset":
+) -> Any:
     """Predict for each (user, item) of `pairs`, in order, and write that to `out` if it is given.
 
     The authors of `reviews` are described by those reviews, and not by what the run knew of them.
-    A Ray Dataset of pairs gives a Dataset, with the predictions as further columns.
+    The result is a pandas table. For a Ray Dataset it is that Dataset, with further columns.
     """
     if is_dataset(pairs) and out is not None:
         raise RaytrainError(

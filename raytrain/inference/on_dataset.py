@@ -44,7 +44,7 @@ def predict_dataset(
     batches = pairs.limit(_CHECKED_ROWS).iter_batches(
         batch_size=_CHECKED_ROWS, batch_format="pyarrow"
     )
-    first_rows = next(iter(batches), None)
+    first_rows: Any = next(iter(batches), None)
     if first_rows is None:
         return pairs
     for name in set(_ADDED_COLUMNS) & set(first_rows.column_names):
@@ -55,9 +55,11 @@ def predict_dataset(
 
     require_shared(run.path)
     parcels = ray.put([_Parcel.of(each) for each in (run, new_users) if each is not None])
-    return pairs.map_batches(
-        predict, fn_args=(names, [parcels]), batch_size=None, batch_format="pyarrow"
-    )
+
+    def predict(batch: Any) -> Any:  # Ray's dashboard names the stage after this function.
+        return _with_predictions(batch, names, parcels)
+
+    return pairs.map_batches(predict, batch_size=None, batch_format="pyarrow")
 
 
 @dataclass(frozen=True)
@@ -84,11 +86,9 @@ class _Parcel:
 _opened: dict[Any, list[StoredRun]] = {}  # A worker opens a run once for all its tasks.
 
 
-def predict(batch: pa.Table, names: dict[str, str], references: list[Any]) -> pa.Table:
-    """Add the predictions to a batch. Ray's dashboard names the stage after this function."""
+def _with_predictions(batch: pa.Table, names: dict[str, str], parcels: Any) -> pa.Table:
     import ray
 
-    (parcels,) = references
     if parcels not in _opened:
         tune_allocator()
         torch.set_num_threads(1)

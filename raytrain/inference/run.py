@@ -1,7 +1,7 @@
 """`raytrain.load`: a finished RUN, opened for use. It needs neither Ray nor its DATA."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -22,7 +22,6 @@ from raytrain.ops.allocator import tune_allocator
 
 if TYPE_CHECKING:
     import pandas as pd
-    from ray.data import Dataset
     from tensorly.cp_tensor import CPTensor
 
 
@@ -43,10 +42,10 @@ class LoadedRun(StoredRun):
     @checks_types
     def predict(
         self, pairs: readers.Input, *, columns: Columns = None, encoding: str | None = None
-    ) -> "pd.DataFrame | Dataset":
+    ) -> Any:
         """Predict for each (user, item) of a file or a table, and say whether each id was known.
 
-        The result is in the order of `pairs`. A pandas table's index and ids are kept as they are.
+        The result is a pandas table in their order, which keeps a pandas table's index and ids.
         A Ray Dataset gives a Dataset, with the predictions as further columns.
         """
         if is_dataset(pairs):

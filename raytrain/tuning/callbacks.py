@@ -1,7 +1,7 @@
 """The callbacks through which a sweep follows Ray Tune."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,6 +12,7 @@ from ray.tune.schedulers import TrialScheduler
 from raytrain.errors import StorageError
 from raytrain.tuning.context import SweepContext
 from raytrain.tuning.results import TrialRecord
+from raytrain.tuning.trial_config import TrialConfig
 
 _NOT_JOURNALED = ("config", "trial_id", "experiment_tag")  # Tune fills these in for each trial.
 
@@ -26,6 +27,7 @@ class Bookkeeper(tune.Callback):
         self.context = context
         self.on_end = on_end
         self.storage_error: str | None = None
+        self.configs: dict[str, TrialConfig] = {}
 
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
@@ -46,9 +48,15 @@ class Bookkeeper(tune.Callback):
                 return  # Its config doesn't decide its result, and a winner needs its checkpoint.
             if context.journal:
                 context.journal.add(config, result)
-            context.checkpoints(config, trial.trial_id).remove()
         except OSError as error:
             self.storage_error = str(error)  # Tune would take an exception here for the trial's.
+            return
+        with suppress(OSError):  # The workers of a stopped trial may still be writing there.
+            context.checkpoints(config, trial.trial_id).remove()
+
+    def on_experiment_end(self, trials: Any, **info: Any) -> None:
+        """Keep the trials' configs. A trial that never started has none in its result."""
+        self.configs = {trial.trial_id: self.context.read_config(trial.config) for trial in trials}
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         """Stop if storage has failed."""

@@ -4,10 +4,11 @@ Tune stores its state only every ten seconds or more, so `Tuner.restore` starts 
 ended since then again. They answer from the journal, without training.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from raytrain.io.paths import StoragePath
+from raytrain.io.paths import StoragePath, storage_errors
 from raytrain.training.integrity import read_checked_json, write_checked_json
 from raytrain.tuning.trial_config import TrialConfig
 
@@ -28,10 +29,9 @@ class Journal:
 
     def find(self, config: TrialConfig) -> dict[str, Any] | None:
         """Return the stored result, unless there is none or it is damaged."""
-        try:
+        with storage_errors(f"read {self.folder}"), suppress(FileNotFoundError, ValueError):
             return dict(read_checked_json(self._file(config)))
-        except (FileNotFoundError, ValueError):
-            return None
+        return None
 
     def _file(self, config: TrialConfig) -> StoragePath:
         return self.folder / f"{config.fingerprint}.json"

@@ -10,19 +10,19 @@ from raytrain.tuning.spec import Entry, Range
 from raytrain.tuning.trial_config import TrialConfig
 
 
-def largest_memory(experiment: Experiment, context: SweepContext) -> float:
-    """Return a worker's bytes in the largest trial.
+def largest_memory(experiment: Experiment, context: SweepContext, limit: float) -> float:
+    """Return a worker's bytes in the largest trial, of those that need at most `limit`.
 
     All trials ask for that, as Tune reuses an actor only for a trial that asks for the same.
     """
     return max(
-        _largest_of_model(entry, variant, context)
+        _largest_of_model(entry, variant, context, limit)
         for entry in experiment.entries
         for variant in experiment.variants
     )
 
 
-def _largest_of_model(entry: Entry, variant: str, context: SweepContext) -> float:
+def _largest_of_model(entry: Entry, variant: str, context: SweepContext, limit: float) -> float:
     """Move each setting in turn to the value that takes the most memory."""
 
     def memory(point: dict[str, Any]) -> float:
@@ -30,7 +30,8 @@ def _largest_of_model(entry: Entry, variant: str, context: SweepContext) -> floa
             job = context.job(TrialConfig(entry.label, variant, seed=0, settings=point))
         except RaytrainError:  # These values rule each other out, and so are no point of the sweep.
             return 0
-        return estimate_memory(job).per_worker(context.placement.workers)
+        need = estimate_memory(job).per_worker(context.placement.workers)
+        return need if need <= limit else 0  # Such a trial is refused before it takes any.
 
     largest = entry.first_point
     for key, values in entry.space.items():

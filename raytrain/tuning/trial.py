@@ -9,8 +9,8 @@ import ray
 import torch
 from ray import tune
 
-from raytrain.errors import DivergedError, RaytrainError, StorageError
-from raytrain.io.paths import StoragePath
+from raytrain.errors import DivergedError, NoRoomError, RaytrainError, StorageError
+from raytrain.io.paths import StoragePath, storage_errors
 from raytrain.ops.allocator import tune_allocator
 from raytrain.training.checkpoints import newest_checkpoint
 from raytrain.tuning.context import SweepContext
@@ -68,10 +68,12 @@ class Trial(tune.Trainable):
             return self._recall() or self._train()
         except DivergedError as error:
             return self._failure("diverged", str(error))
-        except (StorageError, OSError) as error:
+        except StorageError as error:
             return self._result() | {"storage_error": str(error)}
-        except RaytrainError as error:
+        except NoRoomError as error:
             return self._failure("refused", str(error))
+        except RaytrainError as error:
+            return self._failure("crashed", str(error))
         except Exception as error:
             uses_cuda = self.context.placement.gpus and self.context.placement.workers == 1
             if uses_cuda or isinstance(error, torch.AcceleratorError):
@@ -80,7 +82,8 @@ class Trial(tune.Trainable):
 
     def _recall(self) -> Result | None:
         journal = self.context.journal
-        return journal.find(self.trial) if journal and not self.epoch else None
+        result = journal.find(self.trial) if journal and not self.epoch else None
+        return result and result | {"done": True}
 
     def _train(self) -> Result:
         fit = self.fit = self.fit or self._start_fit()
@@ -102,8 +105,9 @@ class Trial(tune.Trainable):
         context = self.context
         job = context.job(self.trial)
         run = context.run_folder(self.trial) if self.trial.save else None
-        if self.trial.continues and not newest_checkpoint(self.checkpoints):
-            (self.checkpoints.parent / self.trial.continues).copy_to(self.checkpoints)
+        with storage_errors(f"write {self.checkpoints}"):
+            if self.trial.continues and not newest_checkpoint(self.checkpoints):
+                (self.checkpoints.parent / self.trial.continues).copy_to(self.checkpoints)
         if context.placement.workers > 1:
             return FitOnWorkers(
                 job, context.placement, context.shipped, checkpoints=self.checkpoints, run=run

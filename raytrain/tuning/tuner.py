@@ -42,7 +42,8 @@ def run_experiment(
 ) -> list[TrialRecord]:
     """Run the trials that an earlier attempt in `storage` has left, and return all the trials."""
     nodes = cluster_nodes()
-    placement = context.placement.reserving(largest_memory(experiment, context), nodes)
+    memory = largest_memory(experiment, context, limit=max(node.memory for node in nodes))
+    placement = context.placement.reserving(memory, nodes)
     context = replace(context, placement=placement)
     at_once = placement.jobs_at_once(nodes)
     trainable = _trainable(experiment, context)
@@ -55,7 +56,7 @@ def run_experiment(
         except tune.TuneError:
             bookkeeper.check_storage()
             raise
-        return [_record(results[index], context) for index in range(len(results))]
+        return [_record(results[index], bookkeeper) for index in range(len(results))]
 
     with ExitStack() as stack:
         stack.enter_context(environment(_VARIABLES | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}))
@@ -162,11 +163,12 @@ def _run_config(
     )
 
 
-def _record(result: tune.Result, context: SweepContext) -> TrialRecord:
+def _record(result: tune.Result, bookkeeper: Bookkeeper) -> TrialRecord:
     metrics = dict(result.metrics or {})
     if result.error:
         cause = getattr(result.error, "cause", None)  # An exception has one, and a death has none.
         error = f"{type(cause).__name__}: {cause}" if cause else "the trial's process died twice"
         metrics |= {"status": "crashed", "error": error}
-    config = context.read_config(metrics["config"])
-    return TrialRecord.from_result(metrics["trial_id"], config, context.spec, metrics)
+    trial_id = metrics["trial_id"]
+    config = bookkeeper.configs[trial_id]
+    return TrialRecord.from_result(trial_id, config, bookkeeper.context.spec, metrics)

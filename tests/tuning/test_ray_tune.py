@@ -12,6 +12,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import raytrain
 from raytrain import RaytrainError, synthetic
+from raytrain.data.dataset import PreparedData
 from tests.faulty import Faulty, entries
 from tests.support import WORLD, make_trainer
 
@@ -185,10 +186,12 @@ def test_the_winner_of_population_based_training_keeps_the_weights_it_inherited(
 
 def test_a_failure_ends_its_trial_alone_and_a_cuda_fault_its_actor_too(films, tmp_path):
     log = tmp_path / "log"
+    over_half = 0.6 * ray.cluster_resources()["memory"]
+    sizes = [over_half / PreparedData.open(films).total("reviews"), 1e12]
     config = {
         "models": [
             {"model": Faulty, "space": {"fault": ["bug", "cuda", "exit", ""]}},
-            {"model": Faulty, "label": "large", "space": {"bytes_a_review": [0, 1e12]}},
+            {"model": Faulty, "label": "large", "space": {"bytes_a_review": sizes}},
         ],
         "settings": {"log": str(log), "epochs": 3},
     }
@@ -199,9 +202,9 @@ def test_a_failure_ends_its_trial_alone_and_a_cuda_fault_its_actor_too(films, tm
     assert "an illegal memory access" in found.error[3]
     assert "process died" in found.error[4]
 
-    # Each trial asks for what the largest needs, which leaves room for one actor.
+    # Each trial asks for what the largest that fits needs, which leaves room for one actor.
     epochs = pd.DataFrame(entries(log))
-    assert epochs.memory[0] == ray.cluster_resources()["memory"]
+    assert over_half < epochs.memory[0] < over_half + 1e9
     assert epochs.query("fault == 'bug'").pid.iloc[0] == epochs.query("fault == 'cuda'").pid.iloc[0]
     last_of_each_process = epochs.groupby("pid").tail(1).index
     assert set(epochs.query("fault == 'cuda' and epoch == 2").index) <= set(last_of_each_process)
