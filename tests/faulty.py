@@ -9,6 +9,7 @@ import pyarrow as pa
 import ray
 import torch
 
+from raytrain import DivergedError
 from raytrain.data.shard import WORDS
 from raytrain.models.base import Footprint
 from raytrain.models.baselines.bias import Bias, BiasConfig
@@ -16,9 +17,8 @@ from raytrain.models.baselines.bias import Bias, BiasConfig
 
 class FaultyConfig(BiasConfig):
     log: str = ""
-    fault: Literal["", "bug", "cuda", "exit"] = ""
+    fault: Literal["", "bug", "cuda", "exit", "at the end"] = ""
     bytes_a_review: float = 0
-    tag: int = 0
 
 
 class Faulty(Bias):
@@ -33,7 +33,6 @@ class Faulty(Bias):
         group = self.data.group
         words = self.data.train.list_columns["words"]
         entry = {
-            "tag": self.config.tag,
             "fault": self.config.fault,
             "epoch": epoch,
             "rank": group.rank,
@@ -43,6 +42,8 @@ class Faulty(Bias):
         }
         with Path(self.config.log).open("a") as log:
             print(json.dumps(entry), file=log)
+        if self.config.fault == "at the end" and not self.data.has_valid_rows():
+            raise DivergedError("training diverged")
         if epoch == 2 and group.rank == group.size - 1:
             if self.config.fault == "bug":
                 raise LookupError("no such layer")

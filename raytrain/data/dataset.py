@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from raytrain.config import suggestion
 from raytrain.data import layout
 from raytrain.data.buckets import BucketReader, deal_buckets, read_fitted_rows, read_together
-from raytrain.data.shard import BASE_COLUMNS, Catalogue, DataInfo, Shard
+from raytrain.data.shard import BASE_COLUMNS, LIST_COLUMNS, Catalogue, DataInfo, Shard
+from raytrain.errors import RaytrainError
 from raytrain.io.manifest import StoredFolder
 from raytrain.io.paths import PathLike, StoragePath
 
@@ -78,6 +80,11 @@ class PreparedData:
 
     def bucket_reader(self, list_columns: Sequence[str]) -> BucketReader:
         """Return a function that reads a bucket's rows to fit: the base columns and these."""
+        for name in list_columns:
+            if name not in LIST_COLUMNS:
+                raise RaytrainError(
+                    f"a model's `columns` can't include {name!r}{suggestion(name, LIST_COLUMNS)}"
+                )
         columns = [*BASE_COLUMNS, *list_columns]
         return partial(read_fitted_rows, self.folder, columns=columns, all_rows=self.all_rows)
 

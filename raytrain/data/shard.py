@@ -29,6 +29,7 @@ BASE_COLUMNS = ("user", "user_key", "item", "rating", "valid", "copy_of", "lengt
 WORDS = ("words",)
 WORD_COUNTS = ("words", "word_counts")
 ASPECTS = ("aspects", "mentions", "sentiments")
+LIST_COLUMNS = [*WORD_COUNTS, *ASPECTS]
 
 _TENSORS = ("user", "item", "rating", "valid", "copy_of", "length", "sentiment")
 
@@ -149,7 +150,7 @@ class Shard:
             sentiment=column("sentiment"),
             user_ids=table["user"].filter(starts_user).combine_chunks(),
             user_keys=np.append(keys[starts_user], np.uint64(0)),
-            list_columns={name: lists[name].chunk(0) for name in list_names},
+            list_columns={name: _one_array(lists[name]) for name in list_names},
             rows=np.arange(len(keys)),
         )
 
@@ -276,3 +277,8 @@ class Shard:
         pattern = SparsityPattern(offsets, words, self.info.n_words, short_rows=True)
         counts = self.list_column("word_counts")[1].float() if counted else None
         return SparseMatrix(pattern, counts)
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` copies even a single chunk, and an empty column may have none."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -47,8 +47,8 @@ def predict_dataset(
     first_rows: Any = next(iter(batches), None)
     if first_rows is None:
         return pairs
-    for name in set(_ADDED_COLUMNS) & set(first_rows.column_names):
-        raise RaytrainError(f"the pairs have a column {name!r} already; rename it or drop it")
+    if taken := [name for name in _ADDED_COLUMNS if name in first_rows.column_names]:
+        raise RaytrainError(f"the pairs have a column {taken[0]!r} already; rename it or drop it")
     names = readers.pair_columns(first_rows, columns)
     if new_users is None:  # Their pairs may all come later.
         predict_pairs(run, readers.read_pairs(first_rows, names))

@@ -3,12 +3,10 @@
 A model's name is a built-in one, an entry point in the group `raytrain.models`, or `module:Class`.
 """
 
-import hashlib
 import inspect
 import pkgutil
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -121,15 +119,6 @@ def _refuse_stored_code(spec: ModuleSpec | None, missing: str) -> None:
     for folder in {*origin.absolute().parents, *origin.resolve().parents}:
         if kind_of(StoragePath(str(folder))):
             raise RaytrainError(f"{missing}: {origin} is stored in {folder}, so it is never run")
-
-
-def source_digest(name: str) -> str | None:
-    """Return a digest of the source of a user's model, so that changed code resumes nothing."""
-    if name not in MODELS:
-        with suppress(OSError, TypeError):  # A class made in a notebook has no source file.
-            source = Path(inspect.getfile(model_class(name))).read_bytes()
-            return hashlib.sha256(source).hexdigest()
-    return None
 
 
 def configure(

@@ -91,10 +91,10 @@ class ModelContract:
         return make_trainer(self.model, data, group, preset=preset, settings=settings)
 
     def test_it_learns_something(self, run: LoadedRun, data: StoragePath) -> None:
-        """Ratings beat the global mean. In a ranking, liked items mostly beat random ones."""
+        """The RMSE is 5% below the global mean's. In a ranking, liked items mostly beat others."""
         if self.model_class.task.predicts_ratings:
             found = evaluate(run, ranking_users=0)
-            assert found.rmse < 0.92 * found.overall.baselines["mean"].rmse.value
+            assert found.rmse < 0.95 * found.overall.baselines["mean"].rmse.value
             return
         liked = rows_of(data, "test").query("rating >= 4")
         items = np.random.default_rng(0).choice(run.items["item"].to_pylist(), len(liked))

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 
+from raytrain.errors import StorageError
 from raytrain.io.paths import StoragePath, checksum, storage_errors
 from raytrain.io.weights import read_weights
 from raytrain.training.integrity import read_checked_json, write_checked_json
@@ -68,7 +69,11 @@ class Checkpointer:
             # Only the leader looks, as a killed command's workers may still be changing things.
             stored = _checkpoints_in(self.folder) if worker.is_leader else []
             epochs = [int(checkpoint.name.removeprefix(_PREFIX)) for checkpoint in stored]
-            while epoch := worker.group.sum_int(epochs.pop() if epochs else 0, worker.device):
+            while epoch := worker.from_leader(epochs.pop() if epochs else 0):
+                if not self.folder.exists():  # Or a node without the mount would have them removed.
+                    raise StorageError(
+                        f"{self.folder} is not visible to worker {worker.group.rank}"
+                    )
                 checkpoint = self._path(epoch)
                 state = self._read(checkpoint)
                 if not worker.any(state is None) and state is not None:

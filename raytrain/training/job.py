@@ -8,6 +8,7 @@ from raytrain.errors import RaytrainError, argument
 from raytrain.io.manifest import fingerprint
 from raytrain.models import registry
 from raytrain.models.base import ModelConfig
+from raytrain.models.source import source_digest
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Job:
     @property
     def fingerprint(self) -> str:
         """A digest of all that decides the result. The number of workers doesn't."""
-        code = registry.source_digest(self.model)
+        code = source_digest(self.model)
         return fingerprint([self.description, code, self.data.identity])
 
 

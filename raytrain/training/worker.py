@@ -43,6 +43,10 @@ class Worker:
         """Return whether any worker's `flag` is set."""
         return self.group.sum_int(int(flag), self.device) > 0
 
+    def from_leader(self, number: int) -> int:
+        """Return the leader's `number` on every worker."""
+        return self.group.sum_int(number if self.is_leader else 0, self.device)
+
     def gather_checksums(self, own: Mapping[str, int], names: Sequence[str]) -> Checksums:
         """Return the checksum of each of these files, each of which one worker has in `own`."""
         known = torch.tensor([own.get(name, 0) for name in names], device=self.device)

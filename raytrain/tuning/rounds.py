@@ -12,6 +12,7 @@ from ray import tune
 from raytrain.errors import RaytrainError
 from raytrain.io import layout, progress
 from raytrain.io.atomic import Draft
+from raytrain.io.manifest import fingerprint
 from raytrain.io.paths import REQUESTS_AT_ONCE, StoragePath
 from raytrain.io.tensorboard import write_curves
 from raytrain.training.integrity import is_reusable
@@ -27,6 +28,12 @@ _LOG_SECONDS = 30.0
 def _file_name(*parts: object) -> str:
     text = " ".join(str(part) for part in parts if part != "")
     return re.sub(r"[^\w=-]+", "_", text).strip("_")[:150]
+
+
+def _failed_as(record: TrialRecord, failure: TrialRecord | None) -> TrialRecord:
+    if failure is None:
+        return record
+    return replace(record, status=failure.status, error=f"when trained to the end: {failure.error}")
 
 
 @dataclass(frozen=True)
@@ -69,8 +76,27 @@ class Rounds:
         name = _file_name(record.label, record.variant, record.trial)
         write_curves(folder / layout.TENSORBOARD / name, history)
 
-    def refit_best(self, records: Sequence[TrialRecord]) -> list[dict[str, Any]]:
-        """Train the winners as runs of the result, and describe them for its manifest.
+    def refit_best(
+        self, records: list[TrialRecord]
+    ) -> tuple[list[TrialRecord], list[dict[str, Any]]]:
+        """Train the winners as runs of the result. Return the trials, and describe the winners.
+
+        A point that fails when it is trained to the end is recorded so, and the next best wins.
+        """
+        while True:
+            runs, descriptions = self._plan_runs(records)
+            failures = {each.point_key: each for each in self._train_missing(runs) if each.error}
+            if not failures:
+                break
+            records = [_failed_as(record, failures.get(record.point_key)) for record in records]
+        for name, config in runs.items():
+            self.context.run_folder(config).copy_to(self.draft.result / name)
+        return records, descriptions
+
+    def _plan_runs(
+        self, records: Sequence[TrialRecord]
+    ) -> tuple[dict[str, TrialConfig], list[dict[str, Any]]]:
+        """Return the runs to keep, by their folders, and the winners as the manifest has them.
 
         Metrics on different data don't compare, so the best run is among the last variant's.
         """
@@ -98,8 +124,7 @@ class Rounds:
                 "runs": list(kept),
             }
             descriptions.append(description)
-        self._make_runs(runs)
-        return descriptions
+        return runs, descriptions
 
     def _winners_in_order(self, records: Sequence[TrialRecord]) -> list[Winner]:
         winners = find_winners(records, self.context.spec.task)
@@ -120,20 +145,14 @@ class Rounds:
         config = TrialConfig(record.label, record.variant, seed, record.settings, record.point)
         return replace(config, save=True, continues=continues)
 
-    def _make_runs(self, runs: dict[str, TrialConfig]) -> None:
-        """Train those runs that no trial has saved yet, and copy all into the result by name."""
-        folder_of = self.context.run_folder
+    def _train_missing(self, runs: dict[str, TrialConfig]) -> list[TrialRecord]:
+        """Train those runs that no trial has saved yet."""
         distinct = {config.fingerprint: config for config in runs.values()}.values()
-        missing = [config for config in distinct if not is_reusable(folder_of(config))]
-        if missing:
-            progress.say(f"Training {len(missing)} winner(s) to the end")
-            experiment = listed_experiment("winners", self.context.spec, missing)
-            context = replace(self.context, journal=None, reports_every_epoch=False)
-            for record in run_experiment(experiment, context, self.draft.scratch, lambda _: None):
-                if record.error:
-                    raise RaytrainError(
-                        f"the winning settings of {record.label} failed when trained to the end: "
-                        f"{record.error}"
-                    )
-        for name, config in runs.items():
-            folder_of(config).copy_to(self.draft.result / name)
+        missing = [each for each in distinct if not is_reusable(self.context.run_folder(each))]
+        if not missing:
+            return []
+        progress.say(f"Training {len(missing)} winner(s) to the end")
+        name = f"winners-{fingerprint([config.fingerprint for config in missing])}"
+        experiment = listed_experiment(name, self.context.spec, missing)
+        context = replace(self.context, journal=None, reports_every_epoch=False)
+        return run_experiment(experiment, context, self.draft.scratch, lambda record: None)

@@ -251,6 +251,8 @@ def read_spec(
     common = {key: content.pop(key) for key in _INHERITED if key in content}
     entries = [_read_entry(given, common) for given in _as_list(content.get("models", []))]
     if has_searcher:
+        if not any(entry.space for entry in entries):
+            raise RaytrainError("a searcher needs the sweep's `space`; give it none of its own")
         entries = [entry.model_copy(update={"search": "custom"}) for entry in entries]
     elif any(entry.search == "custom" for entry in entries):
         raise RaytrainError("`search: custom` needs a searcher, as in raytrain.tune(searcher=...)")

@@ -15,8 +15,8 @@ from raytrain.io.atomic import atomic_output, protect_inputs
 from raytrain.io.manifest import StoredFolder, fingerprint, write_manifest
 from raytrain.io.paths import PathLike, StoragePath
 from raytrain.io.printing import table
-from raytrain.models.registry import source_digest
 from raytrain.models.shipping import ShippedModels
+from raytrain.models.source import source_digest
 from raytrain.models.tasks import TASKS
 from raytrain.training.job import Job, require_trainable
 from raytrain.training.memory import require_memory
@@ -123,7 +123,7 @@ def tune(
             experiments = plan_experiments(spec, list(variants), searcher, scheduler)
             with connect_loggers(spec, sweep.name) as loggers:
                 records = rounds.search(experiments, [*callbacks, *loggers])
-            winners = rounds.refit_best(records)
+            records, winners = rounds.refit_best(records)
         statuses = _write_results(draft.result, spec, source, records, winners)
     return Tuned(str(sweep), spec.task.name, statuses, winners)
 
@@ -151,8 +151,15 @@ def _fingerprint(spec: Spec, data: PreparedData, tune_objects: list[Any]) -> str
     """Return a digest of all that decides the sweep's results."""
     settings = spec.model_dump(mode="json", exclude={"resources", "concurrency"})
     code = [source_digest(entry.model) for entry in spec.models]
-    kinds = [type(each).__name__ for each in tune_objects]
-    return fingerprint([settings, code, kinds, data.identity])
+    objects = [_describe(each) for each in tune_objects if each is not None]
+    return fingerprint([settings, code, objects, data.identity])
+
+
+def _describe(tune_object: Any) -> list[Any]:
+    """Return a searcher's or a scheduler's class and numbers. Its other state may be random."""
+    attributes = vars(tune_object).items()
+    numbers = {name: value for name, value in attributes if isinstance(value, int | float)}
+    return [type(tune_object).__name__, numbers]
 
 
 def _require_trainable(

@@ -45,10 +45,11 @@ def run_experiment(
     memory = largest_memory(experiment, context, limit=max(node.memory for node in nodes))
     placement = context.placement.reserving(memory, nodes)
     context = replace(context, placement=placement)
-    at_once = placement.jobs_at_once(nodes)
+    at_once = max(1, placement.jobs_at_once(nodes))  # Nodes that are down now may come back.
     trainable = _trainable(experiment, context)
     bookkeeper = Bookkeeper(context, on_end)
-    folder = storage / experiment.name
+    # A restored Tuner keeps its limit on trials at once, which suits one number of workers.
+    folder = storage / f"{experiment.name}-on-{placement.workers}"
 
     def fit(tuner: tune.Tuner) -> list[TrialRecord]:
         try:
@@ -80,7 +81,13 @@ def run_experiment(
 
 
 def _restore(folder: StoragePath, trainable: Any, experiment: Experiment) -> tune.Tuner | None:
-    """Return the stored Tuner, unless there is none or its files are cut off or damaged."""
+    """Return the stored Tuner, unless there is none or its files are cut off or damaged.
+
+    Tune doesn't store a scheduler's state, and one that pauses trials can hang without it. Only
+    ASHA's is known to be safe to store, so an experiment with any other starts from its journal.
+    """
+    if not isinstance(experiment.scheduler, ASHAScheduler | None):
+        return None
     if not tune.Tuner.can_restore(folder.path, folder.filesystem):
         return None
     with suppress(Exception):  # A damaged pickle can raise anything.

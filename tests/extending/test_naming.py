@@ -12,7 +12,8 @@ from torch import nn
 
 import raytrain
 from raytrain import RaytrainError
-from raytrain.models import GradientModel, ItemEmbedding, Model
+from raytrain.models import GradientModel, ItemEmbedding, Model, registry
+from raytrain.models.source import source_digest
 from tests.extending.example import ENTRY_POINT, MODELS_FILE, NEUMF, TEST_FILE
 from tests.support import reviews, rows_of
 
@@ -180,3 +181,21 @@ def test_mistakes_get_a_message(films, users_folder, model, message):
     with pytest.raises(RaytrainError, match=message):
         raytrain.train(model, films, "run", settings=SHORT)
     assert not (users_folder / "run").exists()
+
+
+def test_the_digest_of_a_models_code_covers_its_own_imports_and_a_notebooks_cell(users_folder):
+    helper = users_folder / "my_layers.py"
+    helper.write_text("def squash(x):\n    return x\n")
+    (users_folder / "my_models.py").write_text(f"from my_layers import squash\n{MODELS_FILE}")
+    before = source_digest("my_models:NeuMF")
+    assert source_digest("my_models:NeuMF") == before
+    helper.write_text("def squash(x):\n    return x.tanh()\n")
+    assert source_digest("my_models:NeuMF") != before
+
+    def of_cell(source):
+        cell = {"__name__": "my_notebook"}
+        exec(source, cell)
+        return source_digest(registry.model_name(cell["NeuMF"]))
+
+    assert of_cell(MODELS_FILE) == of_cell(f"\n\n{MODELS_FILE}")
+    assert of_cell(MODELS_FILE) != of_cell(MODELS_FILE.replace("width, 32", "width, 33"))

@@ -133,7 +133,8 @@ def test_mlflow_gets_each_trial_or_a_plain_refusal(films, tmp_path, monkeypatch)
         assert {each.step: each.value for each in steps} == pytest.approx(dict(enumerate(curve, 1)))
 
 
-def test_a_users_searcher_and_a_scheduler_that_pauses_trials(films, tmp_path):
+def test_a_users_searcher_and_a_scheduler_that_pauses_trials(films, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0")
     config = {
         "models": ["mf"],
         "settings": {"epochs": 6, "patience": None, "bayesian": False},
@@ -143,12 +144,24 @@ def test_a_users_searcher_and_a_scheduler_that_pauses_trials(films, tmp_path):
     searcher = OptunaSearch(points_to_evaluate=[{"penalty": 7.0}], seed=0)
     scheduler = HyperBandScheduler(max_t=4, reduction_factor=2, stop_last_trials=False)
     saved = []
+    interruptions = []
+
+    class Interrupted(Exception):
+        pass
 
     class Listener(tune.Callback):
         def on_trial_save(self, iteration, trials, trial, **info):
             saved.append(trial.trial_id)
 
+        def on_step_end(self, iteration, trials, **info):
+            statuses = {trial.status for trial in trials}
+            if {"PAUSED", "TERMINATED"} <= statuses and not interruptions:
+                interruptions.append(iteration)
+                raise Interrupted
+
     options = {"searcher": searcher, "scheduler": scheduler, "callbacks": [Listener()]}
+    with pytest.raises(Interrupted):
+        raytrain.tune(config, films, tmp_path / "sweep", **options)
     done = raytrain.tune(config, films, tmp_path / "sweep", **options)
     assert saved
     found = trials_of(done)
@@ -210,8 +223,11 @@ def test_a_failure_ends_its_trial_alone_and_a_cuda_fault_its_actor_too(films, tm
     assert set(epochs.query("fault == 'cuda' and epoch == 2").index) <= set(last_of_each_process)
 
 
-def test_trials_map_their_words_from_rays_object_store(films, tmp_path):
+def test_trials_share_their_words_and_a_winner_that_fails_at_the_end_gives_way(films, tmp_path):
     log = tmp_path / "log"
-    config = {"models": [Faulty], "settings": {"log": str(log)}, "space": {"tag": [1, 2]}}
-    raytrain.tune(config, films, tmp_path / "sweep")
+    settings = {"log": str(log), "final_epochs": 1}
+    config = {"models": [Faulty], "settings": settings, "space": {"fault": ["at the end", ""]}}
+    done = raytrain.tune(config, films, tmp_path / "sweep")
+    assert trials_of(done).status.tolist() == ["diverged", "finished"]
+    assert raytrain.load(done.best).config.fault == ""
     assert all("plasma" in entry["words_mapped_from"] for entry in entries(log))
