@@ -22,7 +22,7 @@ _DEFAULTS = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 _ON_A_CLUSTER = {
-    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",  # The dashboard's page of runs needs it.
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",  # The dashboard's list of runs needs it.
 }
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -22,7 +22,7 @@ def commands(tmp_path_factory):
         "start": (train, "gcs_server"),
         "prepare": (["prepare", dump, "--address=local"], "ray::ReadRows"),
         "train": (train, "ray::RayTrainWorker"),
-        "tune": (["tune", folder / "sweep.yaml", data], "ray::Trial.train"),
+        "tune": (["tune", folder / "sweep.yaml", data], "ray::ResourceTrainable.train"),
     }
 
 
