@@ -1,6 +1,6 @@
 """Dealing DATA's buckets out, and reading them. Ray's tasks do this, so it needs no torch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -39,10 +39,16 @@ def read_fitted_rows(
     return pa.concat_tables([table, held_out]).sort_by(order)
 
 
+def read_each(read: BucketReader, buckets: Sequence[int]) -> Iterator[pa.Table]:
+    """Yield each bucket's table in turn, reading a few at once."""
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        for start in range(0, len(buckets), REQUESTS_AT_ONCE):
+            yield from pool.map(read, buckets[start : start + REQUESTS_AT_ONCE])
+
+
 def read_together(read: BucketReader, buckets: Sequence[int]) -> pa.Table:
     """Read several buckets into one table, in which each column is a single array."""
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        return single_arrays(pa.concat_tables(pool.map(read, buckets)))
+    return single_arrays(pa.concat_tables(read_each(read, buckets)))
 
 
 def single_arrays(table: pa.Table) -> pa.Table:

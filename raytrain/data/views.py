@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from raytrain.config import checks_types
 from raytrain.data import layout
+from raytrain.data.buckets import read_each
 from raytrain.io.manifest import StoredFolder
 from raytrain.io.paths import PathLike
 
@@ -73,14 +74,11 @@ class SplitDatasets:
     def _dataset(
         self, name: str, read: Callable[[StoredFolder, Split, int], pa.Table]
     ) -> "Dataset":
-        import ray.data
+        from raytrain.distributed.datasource import read_tables  # It imports Ray.
 
-        from raytrain.data.datasource import BucketDatasource
-
+        read_bucket = partial(read, self.folder, self.split)
         buckets = range(len(self.folder.manifest["buckets"]))
-        source = BucketDatasource(name, partial(read, self.folder, self.split), buckets)
-        dataset: Dataset = ray.data.read_datasource(source, override_num_blocks=len(buckets))
-        return dataset
+        return read_tables(name, [partial(read_each, read_bucket, [each]) for each in buckets])
 
 
 def _reviews(folder: StoredFolder, split: Split, bucket: int) -> pa.Table:

@@ -1,6 +1,5 @@
 """Running stages as Ray Datasets. Ray must be running before this module is imported."""
 
-import logging
 import math
 import pickle
 import warnings
@@ -15,18 +14,19 @@ import numpy as np
 import pyarrow as pa
 import ray
 import ray.data
-from ray.data import DataContext, Dataset, Datasink, Datasource
-from ray.data.block import BlockMetadata
+from ray.data import DataContext, Dataset, Datasink
 from ray.data.context import ShuffleStrategy
 from ray.data.exceptions import ExecutionTimeoutError
 from ray.exceptions import RayError, RayTaskError
 
+from raytrain.distributed.datasource import named, read_tables
 from raytrain.distributed.mailbox import Mailbox
 from raytrain.distributed.nodes import node_types
 from raytrain.distributed.ray_reports import Receiver, Sender
 from raytrain.distributed.stages import ClusterError, ReadTask, Stage, Step, Stream, split_by
 from raytrain.errors import RaytrainError
 from raytrain.io import progress
+from raytrain.io.process import silenced
 from raytrain.ops.allocator import tune_allocator
 
 Job = TypeVar("Job")
@@ -88,7 +88,7 @@ def map_tables(
 
     _wake_cluster(len(jobs))
     with ray_errors(name):
-        dataset = _read(name, [partial(read, job) for job in jobs], **_TASK_OPTIONS)
+        dataset = read_tables(name, [partial(read, job) for job in jobs], **_TASK_OPTIONS)
         dataset.set_name(name)
         yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
 
@@ -96,11 +96,8 @@ def map_tables(
 @contextmanager
 def ray_errors(title: str) -> Iterator[None]:
     """Turn a failure of Ray Data into one RaytrainError, and keep its log off the screen."""
-    logger = logging.getLogger("ray.data")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
     try:
-        with warnings.catch_warnings():
+        with silenced("ray.data"), warnings.catch_warnings():
             # A task that reads a piece of a table in memory carries its rows.
             warnings.filterwarnings("ignore", "The serialized size of your read function")
             yield
@@ -112,8 +109,6 @@ def ray_errors(title: str) -> Iterator[None]:
         raise
     except (RayError, ExecutionTimeoutError) as error:
         raise _cluster_error(title, error) from None
-    finally:
-        logger.setLevel(level)
 
 
 def _cluster_error(title: str, error: Exception) -> ClusterError:
@@ -153,10 +148,12 @@ def _from_tasks(stage: Stage, calls: Sequence[_Call]) -> Dataset:
     """Return the Dataset of a stage's tasks, with all its steps but the write."""
     read, *later = calls
     batches = _batches(stage.tasks, _cpus())
-    dataset = _read("Rows", [partial(read.on_tasks, tasks) for tasks in batches], **_TASK_OPTIONS)
+    dataset = read_tables(
+        "Rows", [partial(read.on_tasks, tasks) for tasks in batches], **_TASK_OPTIONS
+    )
     dataset.context.target_max_block_size = None  # Ray must not cut a block in two.
     for call in later:
-        function = _named(call.step.name, call.on_table)
+        function = named(call.step.name, call.on_table)
         if shuffle := call.step.shuffle:
             partitions = min(len(shuffle.keys), _MOST_PARTITIONS)
             _configure_shuffle(dataset.context, partitions)
@@ -194,7 +191,7 @@ def _from_streams(stage: Stage, calls: Sequence[_Call]) -> Dataset:
 
     cpus = _cpus()
     at_once = min(len(stage.streams), max(1, cpus // 2))
-    dataset = _read(
+    dataset = read_tables(
         "Chunks",
         [partial(_chunks, calls[0].sender, stream) for stream in stage.streams],
         num_cpus=_cpus_for_a_stream(cpus // at_once),
@@ -205,7 +202,7 @@ def _from_streams(stage: Stage, calls: Sequence[_Call]) -> Dataset:
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=cpus * _WAITING_BYTES)
     dataset.context.execution_options.resource_limits = limits
     return dataset.map_batches(
-        _named(stage.name, run_steps), batch_size=None, batch_format="pyarrow", **_TASK_OPTIONS
+        named(stage.name, run_steps), batch_size=None, batch_format="pyarrow", **_TASK_OPTIONS
     )
 
 
@@ -233,25 +230,6 @@ def _chunks(sender: Sender, stream: Stream) -> Iterator[pa.Table]:
         sender.fail(error)
 
 
-class _Source(Datasource):
-    """Has a read task for each function. Ray calls its operator "Read" and `name`."""
-
-    def __init__(self, name: str, reads: Sequence[Callable[[], Iterable[pa.Table]]]) -> None:
-        super().__init__()
-        self._name = name
-        self._reads = reads
-
-    def get_name(self) -> str:
-        return self._name
-
-    def estimate_inmemory_data_size(self) -> None:
-        return None
-
-    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
-        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ray.data.ReadTask(_named("read", read), unknown) for read in self._reads]
-
-
 class _Sink(Datasink[None]):
     """Gives each block to a stage's write step. Without one, it drops the rows."""
 
@@ -267,27 +245,6 @@ class _Sink(Datasink[None]):
         for table in blocks:
             if self._call and len(table):
                 list(self._call.on_table(table))
-
-
-def _read(name: str, reads: Sequence[Callable[[], Iterable[pa.Table]]], **options: Any) -> Dataset:
-    source = _Source(name, reads)
-    dataset: Dataset = ray.data.read_datasource(source, override_num_blocks=len(reads), **options)
-    dataset.context.enable_progress_bars = False
-    dataset.context.raise_original_map_exception = True
-    # The context is a copy of the user's, whose own pipelines may be allowed to leave out rows.
-    dataset.context.max_errored_blocks = 0
-    dataset.context.checkpoint_config = None
-    return dataset
-
-
-def _named(name: str, function: Callable[..., Iterable[pa.Table]]) -> Any:
-    """Return `function` under the name by which Ray's dashboard is to show it."""
-
-    def named(*arguments: Any) -> Iterator[pa.Table]:
-        yield from function(*arguments)
-
-    named.__name__ = name
-    return named
 
 
 def _batches(tasks: Sequence[ReadTask], cpus: int) -> Iterator[Sequence[ReadTask]]:

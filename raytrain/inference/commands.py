@@ -14,7 +14,7 @@ from raytrain.distributed import cluster
 from raytrain.distributed.nodes import require_shared
 from raytrain.errors import RaytrainError, argument
 from raytrain.inference.explanation import Explanation
-from raytrain.inference.on_dataset import is_dataset, predict_dataset
+from raytrain.inference.on_dataset import predict_dataset
 from raytrain.inference.predictions import PREDICTION_COLUMNS, predict_pairs, to_pandas
 from raytrain.inference.run import LoadedRun, load
 from raytrain.inference.stored_run import StoredRun, read_run_weights
@@ -50,7 +50,7 @@ def predict(
     The authors of `reviews` are described by those reviews, and not by what the run knew of them.
     The result is a pandas table. For a Ray Dataset it is that Dataset, with further columns.
     """
-    if is_dataset(pairs) and out is not None:
+    if readers.is_dataset(pairs) and out is not None:
         raise RaytrainError(
             "`out` is not for a Ray Dataset; write the result with one of its own methods, "
             "such as `write_parquet`"
@@ -62,7 +62,7 @@ def predict(
     new_users = None
     if reviews is not None:
         new_users = model.with_reviews(reviews, domain=domain, columns=named, encoding=encoding)
-    if is_dataset(pairs):
+    if readers.is_dataset(pairs):
         return predict_dataset(model, pairs, of_pairs, new_users)
     table = readers.read_pairs(pairs, of_pairs, encoding=encoding)
     found = predict_pairs(model, table, new_users)

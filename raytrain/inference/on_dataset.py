@@ -1,8 +1,7 @@
 """Predictions for the rows of a Ray Dataset."""
 
-import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import torch
@@ -23,11 +22,6 @@ if TYPE_CHECKING:
 
 _CHECKED_ROWS = 10_000
 _ADDED_COLUMNS = PREDICTION_COLUMNS[2:]
-
-
-def is_dataset(value: object) -> "TypeGuard[Dataset]":
-    """Return whether `value` is a Ray Dataset, without importing Ray."""
-    return "ray.data" in sys.modules and isinstance(value, sys.modules["ray.data"].Dataset)
 
 
 def predict_dataset(

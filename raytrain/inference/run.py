@@ -11,7 +11,7 @@ from raytrain.data.readers.options import Columns
 from raytrain.errors import RaytrainError
 from raytrain.inference import explanation
 from raytrain.inference.fold_in import fold_in
-from raytrain.inference.on_dataset import is_dataset, predict_dataset
+from raytrain.inference.on_dataset import predict_dataset
 from raytrain.inference.predictions import predict_pairs, to_pandas
 from raytrain.inference.stored_run import StoredRun, read_run_weights
 from raytrain.inference.top_k import TopK
@@ -48,7 +48,7 @@ class LoadedRun(StoredRun):
         The result is a pandas table in their order, which keeps a pandas table's index and ids.
         A Ray Dataset gives a Dataset, with the predictions as further columns.
         """
-        if is_dataset(pairs):
+        if readers.is_dataset(pairs):
             return predict_dataset(self, pairs, columns)
         table = readers.read_pairs(pairs, columns, encoding=encoding)
         return to_pandas(predict_pairs(self, table), pairs, columns)

@@ -1,14 +1,14 @@
 """Giving each worker of Ray Train the Dataset of its own buckets."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import ray.data
 from ray.data import DataIterator, Dataset
 from ray.train import DataConfig
 
-from raytrain.data.buckets import BucketReader, BucketSizes, deal_buckets
-from raytrain.data.datasource import BucketDatasource
+from raytrain.data.buckets import BucketReader, BucketSizes, deal_buckets, read_each
+from raytrain.distributed.datasource import read_tables
 
 
 class SplitByBucket(DataConfig):
@@ -40,7 +40,6 @@ class SplitByBucket(DataConfig):
         for rank, buckets in enumerate(deal_buckets(self.sizes, world_size)):
             part = self._read(
                 buckets,
-                override_num_blocks=1,
                 num_cpus=0,  # The workers may hold all the CPUs, and they wait for their rows.
                 label_selector={"ray.io/node-id": worker_node_ids[rank]},
             )
@@ -49,7 +48,6 @@ class SplitByBucket(DataConfig):
         return iterators
 
     def _read(self, buckets: Sequence[int], **options: Any) -> Dataset:
-        source = BucketDatasource("Buckets", self.read_bucket, buckets)
-        dataset: Dataset = ray.data.read_datasource(source, **options)
+        dataset = read_tables("Buckets", [partial(read_each, self.read_bucket, buckets)], **options)
         dataset.context.execution_options.preserve_order = True
         return dataset

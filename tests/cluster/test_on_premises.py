@@ -58,7 +58,9 @@ def site(tmp_path_factory):
 
 
 def wait_for_nodes(head, count):
-    wait_until(lambda: f"/{count}.0 CPU" in head.run("ray", "status"), pause=3)
+    """`ray status` goes on counting a lost node for a while."""
+    program = "import ray; ray.init('auto'); print(ray.cluster_resources()['CPU'], 'CPUs')"
+    wait_until(lambda: f"{count}.0 CPUs" in head.run("python", "-c", program), pause=3)
 
 
 @pytest.fixture(scope="module")
