@@ -18,6 +18,8 @@ PRIVATE_LABEL = "raytrain-private"  # On the one node of a Ray that we have star
 _DEFAULTS = {
     # Ray Train's default adds 2 s to every start and end. A shorter one takes time from workers.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.4",
+    # After so long without all its workers, a run goes on with those that it can get.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "30",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }

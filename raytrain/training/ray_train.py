@@ -26,6 +26,10 @@ RESTARTS = 5
 Event = str | dict[str, Any]  # A message for the user, or what the workers have reported.
 
 
+class _ControllerGaveUpError(RaytrainError):
+    """Ray Train could not start the workers, or failed itself."""
+
+
 class RayTrainRun:
     """A job on Ray Train. One thread calls `fit`, and another may follow its `events`.
 
@@ -56,19 +60,30 @@ class RayTrainRun:
     def fit(self, *, elastic: bool) -> None:
         """Train to the end. When a worker or its node dies, all go back to the last checkpoint.
 
-        An `elastic` run makes do with the workers that the cluster has, if they have room.
+        If the cluster can't start all its workers, an `elastic` run makes do with fewer.
         """
-        fewest_workers = 1 if elastic else self._loop.placement.workers
+        all_workers = self._loop.placement.workers
         try:
-            while True:
-                try:
-                    return self._fit(fewest_workers)
-                except TooFewWorkersError as error:
-                    fewest_workers = error.args[0] + 1
-                    self._queue.put(f"{error.args[0]} worker(s) have no room for the run")
+            if elastic and all_workers > 1:
+                self._fit_elastic()
+            else:
+                self._fit(all_workers)
         finally:
             with suppress(RayActorError):
                 self._queue.put(None)
+
+    def _fit_elastic(self) -> None:
+        # Ray's elastic mode goes by reservations, which a killed command holds for three minutes.
+        # So it is used only once the workers have failed to start.
+        with suppress(_ControllerGaveUpError):
+            return self._fit(self._loop.placement.workers, waits_for_nodes=False)
+        fewest_workers = 1
+        while True:
+            try:
+                return self._fit(fewest_workers)
+            except TooFewWorkersError as error:
+                fewest_workers = error.args[0] + 1
+                self._queue.put(f"{error.args[0]} worker(s) have no room for the run")
 
     def events(self) -> Iterator[Event]:
         """Yield messages and reports as they come, until `fit` ends."""
@@ -79,18 +94,18 @@ class RayTrainRun:
         """Free the queue. A `fit` that is still running fails at its workers' next report."""
         ray.kill(self._queue.actor)  # type: ignore[arg-type]
 
-    def _fit(self, fewest_workers: int) -> None:
+    def _fit(self, fewest_workers: int, *, waits_for_nodes: bool = True) -> None:
         checkpoints = self._loop.checkpoints
         with storage_errors(f"write {checkpoints}"), silenced("ray.train"):
             # Ray Train would refuse to start if its list of checkpoints were cut off or out of
             # date. The workers find the newest sound checkpoint without it.
             remove_other_files(checkpoints)
             try:
-                self._trainer(fewest_workers).fit()
+                self._trainer(fewest_workers, waits_for_nodes).fit()
             except ray.train.TrainingFailedError as error:
                 raise _cause_of(error, checkpoints) from None
 
-    def _trainer(self, fewest_workers: int) -> Any:
+    def _trainer(self, fewest_workers: int, waits_for_nodes: bool) -> Any:
         loop = self._loop
         most_workers = loop.placement.workers
         data = loop.job.data
@@ -99,6 +114,10 @@ class RayTrainRun:
         workers: Any = (
             (fewest_workers, most_workers) if fewest_workers < most_workers else most_workers
         )
+        failure_limits: Any = {
+            "max_failures": RESTARTS,
+            "controller_failure_limit": -1 if waits_for_nodes else 0,
+        }
         callbacks: Any = [_ForwardReports(self._queue), _RestartOnlyAfterLosses()]
         return ray_compat.trainer_class()(
             lambda: loop(),
@@ -114,7 +133,7 @@ class RayTrainRun:
                 name=loop.checkpoints.name,
                 storage_path=loop.checkpoints.parent.path,
                 storage_filesystem=loop.checkpoints.filesystem,
-                failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+                failure_config=ray.train.FailureConfig(**failure_limits),
                 callbacks=callbacks,
             ),
         )
@@ -147,6 +166,8 @@ def _cause_of(error: Exception, checkpoints: StoragePath) -> Exception:
     if isinstance(cause, OSError):
         return StorageError(f"cannot write {checkpoints}: {cause}")
     last_line = str(error).strip().splitlines()[-1]
+    if cause:
+        return _ControllerGaveUpError(f"Ray Train failed; the same command resumes: {last_line}")
     return RaytrainError(
         f"the workers failed repeatedly; the same command resumes. Last: {last_line}"
     )
