@@ -51,7 +51,7 @@ class DecoderRows:
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     """The data of one training step."""
 
     batch: Batch
@@ -134,7 +134,7 @@ class RatingAutoencoders(GradientModel[C]):
             self.rating_optimizers = [optimizers.dense_optimizer(config, of_layers, of_tables)]
         return self.rating_optimizers
 
-    def epoch_batches(self) -> list[Step]:
+    def epoch_batches(self) -> list[TrainingStep]:
         """Return each batch with this epoch's sample, so that no step has to wait for a GPU."""
         turn = self.global_step // len(self.batches)
         steps = []
@@ -148,10 +148,10 @@ class RatingAutoencoders(GradientModel[C]):
             user_inputs = self.inputs.user.for_batches[number]
             item_inputs = self.inputs.item.for_batches[number]
             target = self.inputs.targets[number]
-            steps.append(Step(batch, user_inputs, item_inputs, target, sample, *rows))
+            steps.append(TrainingStep(batch, user_inputs, item_inputs, target, sample, *rows))
         return steps
 
-    def training_step(self, step: Step) -> Tensors:
+    def training_step(self, step: TrainingStep) -> Tensors:
         """Update the review side, if there is one, and then the rating side."""
         config = self.config
         device = self.product_weight.device
@@ -186,7 +186,7 @@ class RatingAutoencoders(GradientModel[C]):
         """
         return 0.0
 
-    def encode_batch(self, step: Step) -> tuple[Code, Code]:
+    def encode_batch(self, step: TrainingStep) -> tuple[Code, Code]:
         """Return the code of each review's user and of its item, in training."""
         reviews = step.batch.reviews
         by_user = reviews.by_user
@@ -214,7 +214,7 @@ class RatingAutoencoders(GradientModel[C]):
         own_users_part = self.inputs.item.vectors @ encoder.table.weight
         return self.data.group.all_reduce_with_grad(own_users_part)
 
-    def _of_sample(self, code: Code, step: Step) -> Tensor:
+    def _of_sample(self, code: Code, step: TrainingStep) -> Tensor:
         if step.sample is step.batch:
             return network.join(code)
         rows = to_device(step.sample.rows, code[0].device)
