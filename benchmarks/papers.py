@@ -7,14 +7,14 @@ import raytrain
 from benchmarks.accuracy import table
 from benchmarks.common import CACHE, REAL, prepared, real
 from raytrain.evaluation.finalists import finalists
-from raytrain.io.paths import StoragePath
+from raytrain.io.manifest import StoredFolder
 
 
 def experiment(config, data):
     out = CACHE / "sweeps" / f"{config}-{data.name}"
     if not out.exists():
         raytrain.tune(config, data, out)
-    found = finalists(StoragePath.of(out))
+    found = finalists(StoredFolder.open(out, "sweep"))
     variants, labels = (
         list(dict.fromkeys(getattr(f, name) for f in found)) for name in ("variant", "label")
     )

@@ -6,7 +6,7 @@ import torch
 
 import raytrain
 from raytrain.distributed import cluster
-from tests.support import reviews
+from tests.support import needs_shared, reviews
 
 torch.set_num_threads(1)
 
@@ -14,7 +14,8 @@ torch.set_num_threads(1)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"ray_cluster", "command"} & set(item.fixturenames):
+        starts_processes = {"ray_cluster", "command"} & set(item.fixturenames)
+        if starts_processes or needs_shared.mark in item.iter_markers():
             item.add_marker(pytest.mark.slow)
 
 

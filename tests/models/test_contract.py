@@ -10,12 +10,16 @@ from raytrain.models import MODELS
 from raytrain.testing import ModelContract
 from tests.support import reviews, rows_of
 
+QUICK = ("aae-rs", "bias")  # The tests of the other models count as slow.
 TWO_DOMAINS = ("rb-jtf", "cmf", "emcdr")
-each_model = pytest.mark.parametrize("name", MODELS)
+each_model = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in MODELS]
+)
 
 for _name in MODELS:
     _title = f"Test_{_name.replace('-', '_')}"
-    globals()[_title] = type(_title, (ModelContract,), {"model": _name})
+    _marks = [] if _name in QUICK else [pytest.mark.slow]
+    globals()[_title] = type(_title, (ModelContract,), {"model": _name, "pytestmark": _marks})
 
 
 @pytest.fixture

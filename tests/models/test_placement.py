@@ -24,6 +24,7 @@ from raytrain.training.worker import Worker
 from tests.pretend_gpu import CUDA, pretend_gpu
 from tests.support import STREAMING, fitted_scores, make_trainer, reviews, rows_of
 
+pytestmark = pytest.mark.slow
 SHORT = {"epochs": 2, "final_epochs": 1}
 SETTINGS = {"aae-rs": {"side_rows": 900}, "stack": {"folds": 2, "member_epochs": 1}}
 EVERY_PRESET = [(name, preset) for name in MODELS for preset in (None, *model_class(name).presets)]
@@ -34,7 +35,6 @@ def scores(name, data, preset, **where):
     return fitted_scores(name, data, ProcessGroup(), preset, **where, **settings).to_numpy()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "preset"), EVERY_PRESET)
 def test_no_operation_mixes_devices(name, preset, both):
     with pretend_gpu() as card:
@@ -112,7 +112,6 @@ def test_a_streamed_product_is_the_dense_one(entries, monkeypatch):
     assert torch.allclose(product, full @ table, atol=1e-6)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "preset"), STREAMING)
 def test_streaming_fits_the_same_model(name, preset, both, monkeypatch):
     monkeypatch.setattr(sparse, "STREAMED_ENTRIES", 5000)
@@ -160,7 +159,6 @@ def bytes_to_stream(name, data, **settings):
     return memory.estimate_streaming(job_of(name, data, **settings)).per_worker(1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "settings"), [("aae-rs", {"side_rows": 200}), ("rb-jtf", {})])
 def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(
     name, settings, shapes, install_card, tmp_path, capsys
@@ -189,7 +187,6 @@ def test_reviews_that_dont_fit_on_the_gpu_stream_through_it(
         train(least * 0.9)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shape", "settings"),
     [
@@ -206,7 +203,6 @@ def test_streaming_stays_within_its_estimate(name, shape, settings, shapes, inst
     assert least / 2 < card.peak <= least
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("where", [{"device": "cuda"}, {"stream_to": CUDA}], ids=str)
 @pytest.mark.parametrize("name", ["aae-rs", "rb-jtf"])
 def test_a_state_from_the_host_resumes_on_the_gpu(name, where, both):
@@ -224,7 +220,6 @@ def test_a_state_from_the_host_resumes_on_the_gpu(name, where, both):
     assert found["valid_rmse"] == pytest.approx(next(epochs)["valid_rmse"], abs=1e-5)
 
 
-@pytest.mark.slow
 def test_a_worker_counts_only_its_share_of_the_gpu_and_of_the_host(
     shapes, install_card, monkeypatch
 ):

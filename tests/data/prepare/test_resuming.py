@@ -14,6 +14,7 @@ from raytrain.io.atomic import atomic_output
 from raytrain.io.paths import StoragePath
 from tests import breaking
 
+pytestmark = pytest.mark.slow
 STAGES = [
     "read_reviews",
     "list_skipped_rows",
@@ -185,7 +186,6 @@ def test_the_checkpoints_of_a_run_are_not_thrown_away(job, tmp_path):
         prepare(**job, out=out)
 
 
-@pytest.mark.slow
 def test_resuming_on_s3(job, attempt):
     with breaking.moto_bucket("resuming") as bucket:
         file = bucket / "films.csv"

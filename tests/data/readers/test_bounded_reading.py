@@ -8,6 +8,7 @@ import pytest
 
 from raytrain.data.readers import read_reviews
 
+pytestmark = pytest.mark.slow
 SIZE = 32 << 20
 HEADER = b"user,item,rating\n"
 CSV = b"u,i,3\n"
