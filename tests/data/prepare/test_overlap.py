@@ -8,6 +8,8 @@ from raytrain import synthetic
 from raytrain.data import readers
 from raytrain.errors import RaytrainError
 
+pytestmark = pytest.mark.slow
+
 WORLD = synthetic.World(users=200, items=100)
 RATING = pl.col("rating")
 DAY = 86_400
