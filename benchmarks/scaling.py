@@ -2,14 +2,15 @@
 
 import tempfile
 from contextlib import suppress
+from unittest.mock import patch
 
 import pandas as pd
 
 import raytrain
 from benchmarks.commands import as_command, commands
-from benchmarks.common import generated, prepared, raytrain_cost, real, show, timed
+from benchmarks.common import CACHE, generated, prepared, raytrain_cost, real, show, timed
 from raytrain.config import read_yaml
-from raytrain.distributed import cluster
+from raytrain.distributed import cluster, shared_memory
 from raytrain.io.paths import StoragePath
 from raytrain.tuning.spec import BUILT_IN, read_spec
 
@@ -69,6 +70,23 @@ def workers():
                     pd.read_parquet(f"{out}/{count}/history.parquet").seconds[1:].median()
                 )
         show(f"{model} epoch on two workers, 2M reviews", seconds[1], seconds[0], 1.7, "one worker")
+
+
+def sums():
+    """An epoch on two workers that sum through shared memory, and through gloo."""
+    settings = {"epochs": 20, "patience": None, "final_epochs": 0}
+
+    def epoch_seconds(model):
+        with tempfile.TemporaryDirectory() as out:
+            raytrain.train(model, real("films"), f"{out}/run", settings=settings, workers=2)
+            return pd.read_parquet(f"{out}/run/history.parquet").seconds[1:].median()
+
+    with cluster.connect():
+        for model in ("aae-rs", "rb-jtf"):
+            ours = epoch_seconds(model)
+            with patch.object(shared_memory, "SHARED_MEMORY", CACHE / "absent"):
+                theirs = epoch_seconds(model)
+            show(f"{model} epoch on two workers, films", ours, theirs, 1.5, "gloo")
 
 
 def ten_million():

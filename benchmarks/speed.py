@@ -17,7 +17,7 @@ ONE_THREAD = {
 }
 ALL_CORES = {
     "prepare": ("against_pandas", "compressed"),
-    "scaling": ("small_jobs", "trials", "workers", "ten_million"),
+    "scaling": ("small_jobs", "trials", "workers", "sums", "ten_million"),
 }
 
 if __name__ == "__main__":
