@@ -22,6 +22,13 @@ _ANSWER_SECONDS = 120
 _REMEDY = "use an s3:// address, or a folder that every node mounts at the same path"
 
 
+def on_node(node_id: str | None = None) -> dict[str, str]:
+    """Return the label selector that puts a task or an actor on a node: by default, this one."""
+    import ray
+
+    return {"ray.io/node-id": node_id or ray.get_runtime_context().get_node_id()}
+
+
 def node_types() -> list[NodeType]:
     """List the kinds of node that the autoscaler of `ray up` may run, with the head first.
 
@@ -118,8 +125,7 @@ def _call_on(node: dict[str, Any], function: Callable[[], T]) -> T:
     import ray
     from ray.exceptions import RayError
 
-    on_node = {"ray.io/node-id": node["NodeID"]}
-    task = ray.remote(function).options(num_cpus=0, label_selector=on_node)
+    task = ray.remote(function).options(num_cpus=0, label_selector=on_node(node["NodeID"]))
     try:
         result: T = ray.get(task.remote(), timeout=_ANSWER_SECONDS)
     except RayError as error:

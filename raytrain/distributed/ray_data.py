@@ -21,7 +21,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from raytrain.distributed.datasource import named, read_tables
 from raytrain.distributed.mailbox import Mailbox
-from raytrain.distributed.nodes import node_types
+from raytrain.distributed.nodes import node_types, on_node
 from raytrain.distributed.ray_reports import Receiver, Sender
 from raytrain.distributed.stages import ClusterError, ReadTask, Stage, Step, Stream, split_by
 from raytrain.errors import RaytrainError
@@ -51,8 +51,7 @@ class RayEngine:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._stage_numbers = count()
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        self._mailbox = Mailbox.options(label_selector=here).remote()  # type: ignore[attr-defined]
+        self._mailbox = Mailbox.options(label_selector=on_node()).remote()  # type: ignore[attr-defined]
 
     def run(self, stage: Stage) -> None:
         """Run a stage to its end."""

@@ -9,6 +9,7 @@ from ray.train import DataConfig
 
 from raytrain.data.buckets import BucketReader, BucketSizes, deal_buckets, read_each
 from raytrain.distributed.datasource import read_tables
+from raytrain.distributed.nodes import on_node
 
 
 class SplitByBucket(DataConfig):
@@ -41,7 +42,7 @@ class SplitByBucket(DataConfig):
             part = self._read(
                 buckets,
                 num_cpus=0,  # The workers may hold all the CPUs, and they wait for their rows.
-                label_selector={"ray.io/node-id": worker_node_ids[rank]},
+                label_selector=on_node(worker_node_ids[rank]),
             )
             part.set_name(f"{name} of worker {rank}")
             iterators.append({name: part.iterator()})

@@ -11,6 +11,7 @@ from ray.train import UserCallback
 from ray.util.queue import Queue
 
 from raytrain.distributed import ray_compat
+from raytrain.distributed.nodes import on_node
 from raytrain.distributed.rendezvous import GroupConfig
 from raytrain.distributed.resources import Placement
 from raytrain.errors import RaytrainError, StorageError, WorkerError
@@ -51,8 +52,7 @@ class RayTrainRun:
         run: StoragePath | None,
     ) -> None:
         # Ray Train calls callbacks in an actor of its own, so what they hear comes back by a queue.
-        this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        self._queue = Queue(actor_options={"num_cpus": 0, "label_selector": this_node})
+        self._queue = Queue(actor_options={"num_cpus": 0, "label_selector": on_node()})
         self._loop = TrainLoop(
             job, placement, shipped, checkpoints, run, GroupConfig(), self._queue
         )
